@@ -1,0 +1,29 @@
+"""Annotation, label and taint keys. Those of Cluster Autoscaler are spelled as it spells them."""
+
+_CA = "cluster-autoscaler.kubernetes.io"
+
+HARD_TAINT = "ToBeDeletedByClusterAutoscaler"
+SOFT_TAINT = "DeletionCandidateOfClusterAutoscaler"
+STARTUP_TAINT_PREFIXES = (f"startup-taint.{_CA}/", f"ignore-taint.{_CA}/")
+STATUS_TAINT_PREFIX = f"status-taint.{_CA}/"
+
+SCALE_DOWN_DISABLED = f"{_CA}/scale-down-disabled"
+DELAY_DELETION_PREFIX = f"delay-deletion.{_CA}/"
+SAFE_TO_EVICT = f"{_CA}/safe-to-evict"
+SAFE_TO_EVICT_LOCAL_VOLUMES = f"{_CA}/safe-to-evict-local-volumes"
+ENABLE_DAEMONSET_EVICTION = f"{_CA}/enable-ds-eviction"
+DAEMONSET_POD = f"{_CA}/daemonset-pod"
+POD_SCALE_UP_DELAY = f"{_CA}/pod-scale-up-delay"
+MIRROR_POD = "kubernetes.io/config.mirror"
+
+EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+HOSTNAME = "kubernetes.io/hostname"
+GPU_LABELS = (
+    "k8s.amazonaws.com/accelerator",
+    "cloud.google.com/gke-accelerator",
+    "kubernetes.azure.com/accelerator",
+    "cluster-api/accelerator",
+)
+
+# Lists the marks on a node that ebbtide made, so that it never undoes anybody else's.
+OWN_MARKS = "ebbtide/marks"

@@ -1,0 +1,115 @@
+"""What ebbtide asks of a cloud. Providers are shared between threads, and every request has a time-out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from ebbtide.cluster.objects import Node
+from ebbtide.errors import EbbtideError
+
+
+class ProviderError(EbbtideError):
+    """A request failed. If it was a change, it may have been applied all the same."""
+
+
+class Refused(ProviderError):
+    """The cloud certainly applied no part of a change."""
+
+
+class InstanceState(StrEnum):
+    CREATING = "creating"
+    RUNNING = "running"
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    state: InstanceState = InstanceState.RUNNING
+    # Why it could not be created.
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class GroupOptions:
+    """A group's own values for the settings of the same names; None leaves the setting."""
+
+    scale_down_utilization_threshold: float | None = None
+    scale_down_gpu_utilization_threshold: float | None = None
+    scale_down_unneeded_time: float | None = None
+    scale_down_unready_time: float | None = None
+    max_node_provision_time: float | None = None
+    max_node_startup_time: float | None = None
+    ignore_daemonsets_utilization: bool | None = None
+    # The group may only be empty or at its maximum.
+    zero_or_max: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    min_size: int
+    max_size: int
+    target_size: int
+    # By `instance_key`. Terminated instances are left out.
+    instances: dict[str, Instance] = field(default_factory=dict)
+    options: GroupOptions = GroupOptions()
+    # The cloud's latest failure to launch an instance that it does not list, and its Unix time.
+    launch_error: str = ""
+    launch_error_at: float = 0.0
+    # Why the group could not be read. Its other fields then mean nothing, and it is left alone.
+    unreadable: str = ""
+
+
+def instance_key(provider_id: str) -> str:
+    """The form in which a Node's provider ID and a cloud's instance ID compare."""
+    # Azure changes the case of resource groups between its APIs.
+    return provider_id.lower() if provider_id[:6].lower() == "azure:" else provider_id
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instance to delete. One that never registered has no node."""
+
+    instance_id: str
+    node: Node | None = None
+
+
+# Called directly before each changing request leaves, after credentials and throttling. It raises if the request
+# may no longer be sent, and a provider lets that exception through untouched.
+Permit = Callable[[], None]
+
+
+class Provider(Protocol):
+    # The most instances that one `delete` takes.
+    max_batch: int
+    # The longest that a changing request takes, from its permit to its reply or time-out.
+    call_seconds: float
+    # How long after that it may still take effect, or be missing from reads.
+    settle_seconds: float
+
+    def groups(self, *, fresh: bool = False) -> list[Group]:
+        """Every group, perhaps from a short-lived cache. One that can't be read is listed as `unreadable`."""
+
+    def read(self, group_id: str) -> Group:
+        """One group, never from a cache. Raises rather than return an `unreadable` or partial answer."""
+
+    def template(self, group_id: str) -> Node | None:
+        """What a new node of the group would look like, if the cloud can say."""
+
+    def gpu_label(self) -> str:
+        """The label of this cloud's GPU nodes."""
+
+    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+        """Delete instances and shrink the group by as many, without ever repeating a request.
+
+        `group` was just read under the group's lock. Returns the cloud's error for each instance ID that it did not
+        accept; all others were accepted.
+        """
+
+    def resize(self, group: Group, size: int, permit: Permit) -> None:
+        """Set the target size of a group that was just read under its lock. Never removes a live instance."""
+
+    def rivals(self) -> list[str]:
+        """Whatever else in the cloud changes these groups, each with how to stop it."""

@@ -1,0 +1,130 @@
+"""The settings, with Cluster Autoscaler's names and defaults. Durations are seconds.
+
+A field's flag is its name with dashes; its variable is ``EBBTIDE_`` and its name in capitals.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+MINUTE, HOUR = 60.0, 3600.0
+
+# The spelling of a value. "list" repeats; "range" is MIN:MAX; "tiers" is PRIORITY:SECONDS,...
+Kind = Literal["bool", "int", "count", "float", "ratio", "duration", "text", "list", "range", "tiers"]
+
+
+@dataclass(frozen=True)
+class Flag:
+    kind: Kind
+    help: str
+    # A local setting belongs to one process. All others are policy: the loop stores them, and workers obey those.
+    local: bool = False
+    secret: bool = False
+    aliases: tuple[str, ...] = ()
+
+
+def flag(default: T, kind: Kind, help: str, **options: Any) -> T:
+    return dataclasses.field(default=default, metadata={"flag": Flag(kind, help, **options)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Connections
+    kubeconfig: str = flag("", "text", "Kubeconfig file; else KUBECONFIG, the pod's own account, ~/.kube", local=True)
+    kubernetes: str = flag("", "text", "API server address, in place of the kubeconfig's", local=True)
+    kube_client_qps: float = flag(50.0, "float", "API requests a second, for each process")
+    kube_client_burst: int = flag(100, "count", "API requests in a burst, for each process")
+    state_dir: str = flag("", "text", "Folder of the embedded database and Redis", local=True)
+    database_url: str = flag("", "text", "PostgreSQL URL, in place of the embedded SQLite", local=True, secret=True)
+    redis_url: str = flag("", "text", "Redis URL, in place of the embedded server", local=True, secret=True)
+    cloud_provider: str = flag("gce", "text", "aws, azure, clusterapi, externalgrpc or gce")
+    cloud_config: str = flag("", "text", "The provider's configuration file", local=True)
+    nodes: tuple[str, ...] = flag((), "list", "A group and its bounds, as MIN:MAX:ID")
+    node_group_auto_discovery: tuple[str, ...] = flag((), "list", "Find groups by tag, label or name prefix")
+
+    # The loop
+    scan_interval: float = flag(10.0, "duration", "Time between loops")
+    frequent_loops_enabled: bool = flag(True, "bool", "Start a loop at once on a change or an unschedulable pod")
+    dry_run: bool = flag(False, "bool", "Record what would be done, and change nothing")
+    leader_elect: bool = flag(True, "bool", "Act only while holding Cluster Autoscaler's Lease")
+    namespace: str = flag("kube-system", "text", "Namespace of the Lease and the ConfigMaps")
+    max_total_unready_percentage: float = flag(45.0, "float", "Share of unready nodes above which scaling stops")
+    ok_total_unready_count: int = flag(3, "count", "Unready nodes that never stop scaling")
+    expendable_pods_priority_cutoff: int = flag(-10, "int", "Pods of lower priority neither buy nor hold a node")
+    startup_taint: tuple[str, ...] = flag((), "list", "Taint of a node that is starting", aliases=("ignore-taint",))
+    status_taint: tuple[str, ...] = flag((), "list", "Taint that is left out of templates")
+
+    # Choosing nodes to remove
+    scale_down_enabled: bool = flag(True, "bool", "Remove unneeded nodes")
+    scale_down_unready_enabled: bool = flag(True, "bool", "Remove unready nodes too")
+    scale_down_utilization_threshold: float = flag(0.5, "ratio", "Utilization at or below which a node may go")
+    scale_down_gpu_utilization_threshold: float = flag(0.5, "ratio", "The same for a GPU node, by its GPUs")
+    scale_down_unneeded_time: float = flag(10 * MINUTE, "duration", "How long a node is unneeded before it goes")
+    scale_down_unready_time: float = flag(20 * MINUTE, "duration", "The same for an unready node")
+    scale_down_delay_after_add: float = flag(10 * MINUTE, "duration", "Cooldown after a scale-up")
+    scale_down_delay_after_delete: float = flag(0.0, "duration", "Cooldown after a deletion")
+    scale_down_delay_after_failure: float = flag(3 * MINUTE, "duration", "Cooldown after a failed deletion")
+    scale_down_delay_type_local: bool = flag(False, "bool", "Keep the cooldowns for each group")
+    ignore_daemonsets_utilization: bool = flag(False, "bool", "Leave DaemonSet pods out of utilization")
+    ignore_mirror_pods_utilization: bool = flag(False, "bool", "Leave mirror pods out of utilization")
+    unremovable_node_recheck_timeout: float = flag(5 * MINUTE, "duration", "Rest of a node that could not be emptied")
+    scale_down_simulation_timeout: float = flag(30.0, "duration", "Most time that a loop simulates removals")
+    skip_nodes_with_system_pods: bool = flag(True, "bool", "Keep nodes with kube-system pods that have no budget")
+    skip_nodes_with_local_storage: bool = flag(True, "bool", "Keep nodes whose pods use hostPath or emptyDir")
+    skip_nodes_with_custom_controller_pods: bool = flag(True, "bool", "Keep nodes with pods of unknown controllers")
+    blocking_system_pod_distruption_timeout: float = flag(HOUR, "duration", "Age at which a kube-system pod may move")
+    min_replica_count: int = flag(0, "count", "Fewest replicas that a ReplicaSet needs for its pods to move")
+
+    # Removing them
+    max_scale_down_parallelism: int = flag(10, "count", "Most deletions in flight")
+    max_drain_parallelism: int = flag(10, "count", "Most drains in flight")
+    max_bulk_soft_taint_count: int = flag(10, "count", "Soft taints changed a loop; 0 turns them off")
+    cordon_node_before_terminating: bool = flag(True, "bool", "Cordon a node as well as tainting it")
+    node_delete_delay_after_taint: float = flag(5.0, "duration", "Pause between the taint and the re-check")
+    max_graceful_termination_sec: int = flag(600, "count", "Cap on a pod's grace period")
+    drain_priority_config: tuple[tuple[int, int], ...] = flag((), "tiers", "Drain in tiers, each with its own cap")
+    max_pod_eviction_time: float = flag(2 * MINUTE, "duration", "How long a refused eviction is retried")
+    daemonset_eviction_for_empty_nodes: bool = flag(False, "bool", "Evict DaemonSet pods from empty nodes")
+    daemonset_eviction_for_occupied_nodes: bool = flag(True, "bool", "Evict DaemonSet pods from drained nodes")
+    max_volume_detach_time: float = flag(2 * MINUTE, "duration", "Longest wait for volumes to detach")
+    node_deletion_delay_timeout: float = flag(2 * MINUTE, "duration", "Longest wait on a delay-deletion annotation")
+    node_deletion_batcher_interval: float = flag(
+        0.0, "duration", "Window in which a group's deletions gather", aliases=("node-deletion-in-batch-interval",)
+    )
+    max_node_deletion_time: float = flag(15 * MINUTE, "duration", "Wait for an instance to go before it is stuck")
+
+    # Growing
+    max_nodes_total: int = flag(0, "count", "Most nodes in the cluster; 0 is no limit")
+    max_nodes_per_scaleup: int = flag(1000, "count", "Most nodes in one increase")
+    cores_total: tuple[int, int] = flag((0, 320000), "range", "Fewest and most cores in the cluster")
+    memory_total: tuple[int, int] = flag((0, 6400000), "range", "Least and most GiB of memory in the cluster")
+    new_pod_scale_up_delay: float = flag(0.0, "duration", "Age at which a pending pod may buy a node")
+    enforce_node_group_min_size: bool = flag(False, "bool", "Grow groups that are below their minimum")
+    expander: str = flag("least-waste", "text", "least-waste, most-pods, least-nodes, priority, random; by comma")
+    balance_similar_node_groups: bool = flag(False, "bool", "Spread an increase over similar groups")
+    balancing_ignore_label: tuple[str, ...] = flag((), "list", "Label that may differ between similar groups")
+    balancing_label: tuple[str, ...] = flag((), "list", "Label that alone decides whether groups are similar")
+    max_node_provision_time: float = flag(15 * MINUTE, "duration", "Wait for a new instance to register")
+    max_node_startup_time: float = flag(15 * MINUTE, "duration", "Wait for a new node to get ready")
+    initial_node_group_backoff_duration: float = flag(5 * MINUTE, "duration", "First backoff after a failed increase")
+    max_node_group_backoff_duration: float = flag(30 * MINUTE, "duration", "Longest backoff")
+    node_group_backoff_reset_timeout: float = flag(3 * HOUR, "duration", "Quiet time after which backoff starts over")
+
+    # Rebalancing
+    policy_config_file: str = flag("", "text", "A descheduler v1alpha2 policy; turns rebalancing on", local=True)
+    descheduling_interval: float = flag(5 * MINUTE, "duration", "Time between rounds of rebalancing")
+
+    # Signals
+    address: str = flag(":8085", "text", "Where the loop serves /metrics and /health-check", local=True)
+    write_status_configmap: bool = flag(True, "bool", "Write the status ConfigMap")
+    status_config_map_name: str = flag("cluster-autoscaler-status", "text", "Name of the status ConfigMap")
+    max_inactivity: float = flag(10 * MINUTE, "duration", "Time without a loop that fails the health check")
+    max_failing_time: float = flag(15 * MINUTE, "duration", "Time without a good loop that fails the health check")
+    max_startup_time: float = flag(20 * MINUTE, "duration", "Time to the first good loop that fails the health check")
+    logging_format: str = flag("text", "text", "text or json", local=True)
+    v: int = flag(1, "count", "Log verbosity; 5 and above logs every step", local=True)
+
+    def policy(self) -> dict[str, Any]:
+        """The settings that the loop stores for its workers."""
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata["flag"].local}
