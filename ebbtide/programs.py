@@ -1,0 +1,95 @@
+"""Finds the programs that pip can't install, fetching each from conda-forge the first time it is asked for."""
+
+import asyncio
+import fcntl
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from ebbtide.errors import EbbtideError
+
+log = logging.getLogger(__name__)
+
+CHANNEL = "conda-forge"
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    programs: tuple[str, ...]
+    # Any recent Redis will do. The others are pinned because what the tests expect depends on their version.
+    prefer_path: bool = False
+
+
+PACKAGES = (
+    Package("redis-server", "8.8.0", ("redis-server",), prefer_path=True),
+    Package("etcd", "3.4.16", ("etcd",)),
+    Package("kubernetes-server", "1.34.3", ("kube-apiserver", "kube-controller-manager", "kube-scheduler")),
+    Package("postgresql", "17.10", ("postgres", "initdb")),
+    Package("kubernetes-helm", "3.19.0", ("helm",)),
+    Package("docker-compose", "2.40.1", ("docker-compose",)),
+    Package("prometheus", "2.34.0", ("promtool",)),
+)
+
+
+def cache_dir() -> Path:
+    return platformdirs.user_cache_path("ebbtide")
+
+
+def find_program(name: str, *, under: Path | None = None) -> Path:
+    """The path of a program in `PACKAGES`, installed first if need be, in the user's cache unless `under` is given."""
+    package = next((package for package in PACKAGES if name in package.programs), None)
+    if package is None:
+        raise EbbtideError(f"{name} is not a program that ebbtide installs")
+    if package.prefer_path and (found := shutil.which(name)):
+        return Path(found).absolute()
+    prefix = (under or cache_dir() / "programs") / f"{package.name}-{package.version}"
+    try:
+        _ensure_installed(package, prefix)
+    except OSError as error:
+        raise EbbtideError(f"cannot install {name} into {prefix}: {error.strerror or error}") from error
+    return prefix / "bin" / name
+
+
+def _ensure_installed(package: Package, prefix: Path) -> None:
+    # A conda prefix has its own path written into it, so it can't be built aside and renamed. The mark comes last.
+    mark = prefix / ".complete"
+
+    def complete() -> bool:
+        return mark.exists() and all((prefix / "bin" / program).exists() for program in package.programs)
+
+    if complete():
+        return
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if complete():
+            return
+        if prefix.exists():
+            mark.unlink(missing_ok=True)
+            shutil.rmtree(prefix)
+        log.warning("Installing %s %s from %s; this happens once", package.name, package.version, CHANNEL)
+        try:
+            asyncio.run(_install(package, prefix))
+        except Exception as error:  # rattler's errors share no narrower base
+            cause = " ".join(str(error).split())
+            advice = f"; or put {package.name} on PATH" if package.prefer_path else ""
+            raise EbbtideError(f"cannot install {package.name} from {CHANNEL}: {cause}{advice}") from error
+        mark.touch()
+
+
+async def _install(package: Package, prefix: Path) -> None:
+    # Imported late: it is large, and most runs install nothing.
+    import rattler
+
+    records = await rattler.solve(
+        [CHANNEL],
+        [f"{package.name} =={package.version}"],
+        gateway=rattler.Gateway(cache_dir=cache_dir() / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, target_prefix=prefix, cache_dir=cache_dir() / "downloads", show_progress=False)
