@@ -32,7 +32,6 @@ PACKAGES = (
     Package("postgresql", "17.10", ("postgres", "initdb")),
     Package("kubernetes-helm", "3.19.0", ("helm",)),
     Package("docker-compose", "2.40.1", ("docker-compose",)),
-    Package("prometheus", "2.34.0", ("promtool",)),
 )
 
 
