@@ -1,0 +1,140 @@
+"""Fresh reads and the few writes that ebbtide makes. A failed read raises; it is never an empty answer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from ebbtide.cluster import decoding, kinds
+from ebbtide.cluster.client import MERGE_PATCH, ApiError, Client
+from ebbtide.cluster.marks import Patch
+from ebbtide.cluster.objects import Node, Pod
+
+_PAGE_SIZE = 1000
+_LIST_SECONDS = 60.0
+_PATCH_TRIES = 5
+
+
+class Answer(StrEnum):
+    EVICTED = "evicted"
+    # That pod no longer exists, though another may have its name.
+    GONE = "gone"
+    # Its namespace is being deleted, which will remove it.
+    LEAVING = "leaving"
+    REFUSED = "refused"
+    # No answer came, so it may have been evicted.
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class EvictionReply:
+    answer: Answer
+    message: str = ""
+
+
+def pages(client: Client, kind: kinds.Kind, selector: str = "", path: str = "") -> Iterator[decoding.Page]:
+    query: dict[str, str | int] = {"limit": _PAGE_SIZE}
+    if selector:
+        query["fieldSelector"] = selector
+    while True:
+        page = decoding.decode_page(kind, client.request("GET", path or kind.path, query=query, timeout=_LIST_SECONDS))
+        yield page
+        if not page.next_page:
+            return
+        query["continue"] = page.next_page
+
+
+def list_all(client: Client, kind: kinds.Kind, selector: str = "", path: str = "") -> list[Any]:
+    return [item for page in pages(client, kind, selector, path) for item in page.items.values()]
+
+
+def get(client: Client, kind: kinds.Kind, path: str) -> Any | None:
+    try:
+        return decoding.decode_object(kind, client.request("GET", path))
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+def get_node(client: Client, name: str) -> Node | None:
+    return get(client, kinds.NODE, f"{kinds.NODE.path}/{name}")
+
+
+def pods_on(client: Client, node_name: str) -> list[Pod]:
+    """The pods bound to a node; for "", those bound to none."""
+    return list_all(client, kinds.POD, f"spec.nodeName={node_name}")
+
+
+def volume_of(client: Client, namespace: str, claim_name: str) -> str:
+    claim = get(client, kinds.CLAIM, f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim_name}")
+    return str(claim.volume_name) if claim else ""
+
+
+def cordoned_by(client: Client, node_name: str) -> set[str]:
+    """The field managers that own the node's cordon."""
+    metadata = msgspec.json.decode(client.request("GET", f"{kinds.NODE.path}/{node_name}"))["metadata"]
+    entries = metadata.get("managedFields", [])
+    return {entry["manager"] for entry in entries if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})}
+
+
+def change_node(
+    client: Client, node: Node, change: Callable[[Node], Patch | None], before_send: Callable[[], None]
+) -> Node | None:
+    """Applies `change`, working it out again whenever somebody else got there first.
+
+    Returns the node as it then is, or None if it is gone or another has its name.
+    """
+    path = f"{kinds.NODE.path}/{node.name}"
+    for _ in range(_PATCH_TRIES):
+        if node.unreadable:
+            raise ApiError(f"node {node.name} cannot be read, so it is left unchanged: {node.unreadable}")
+        if (patch := change(node)) is None:
+            return node
+        try:
+            body = client.request("PATCH", path, body=patch, content_type=MERGE_PATCH, before_send=before_send)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+        else:
+            changed: Node = decoding.decode_object(kinds.NODE, body)
+            return changed
+        current = get_node(client, node.name)
+        if current is None or current.uid != node.uid:
+            return None
+        node = current
+    raise ApiError(f"node {node.name} kept changing while it was being patched", 409)
+
+
+def evict(
+    client: Client, namespace: str, name: str, uid: str, grace_seconds: int | None, before_send: Callable[[], None]
+) -> EvictionReply:
+    options: dict[str, object] = {"preconditions": {"uid": uid}}
+    if grace_seconds is not None:
+        options["gracePeriodSeconds"] = grace_seconds
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": options,
+    }
+    try:
+        client.request(
+            "POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body=body, before_send=before_send
+        )
+    except ApiError as error:
+        return _refused(error)
+    return EvictionReply(Answer.EVICTED)
+
+
+def _refused(error: ApiError) -> EvictionReply:
+    # A 409 also reports a budget that kept changing under the request, and then the pod is still there.
+    if error.status == 404 or (error.status == 409 and "UID in" in str(error)):
+        return EvictionReply(Answer.GONE)
+    if "NamespaceTerminating" in error.causes:
+        return EvictionReply(Answer.LEAVING, error.causes["NamespaceTerminating"])
+    if error.status in (0, 502, 503, 504):
+        return EvictionReply(Answer.UNKNOWN, str(error))
+    return EvictionReply(Answer.REFUSED, error.causes.get("DisruptionBudget") or str(error))

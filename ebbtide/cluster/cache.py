@@ -1,0 +1,151 @@
+"""A copy of the cluster that watches keep current, and that refuses to be read when they may have fallen behind."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from ebbtide.backoff import doubling
+from ebbtide.cluster import api, decoding, kinds
+from ebbtide.cluster.client import ApiError, Client
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.errors import EbbtideError
+from ebbtide.settings import Settings
+
+log = logging.getLogger(__name__)
+
+PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
+# The server ends each watch after about this long, so that a quiet cluster can be told from a dead connection.
+_WATCH_SECONDS = 30
+_SILENCE_SECONDS = _WATCH_SECONDS + 10
+# A watch that opens after a failure is still delivering what it missed, or about to say that it can't.
+_CATCH_UP_SECONDS = 1.0
+
+# Called with the kind, the object before and the object after; None stands for absent.
+Listener = Callable[[kinds.Kind, Any, Any], None]
+
+
+class StaleCache(EbbtideError):
+    pass
+
+
+@dataclass(frozen=True)
+class _Source:
+    kind: kinds.Kind
+    path: str
+    selector: str = ""
+
+
+def _sources(settings: Settings) -> list[_Source]:
+    sources = [_Source(kind, kind.path) for kind in kinds.WATCHED]
+    if "priority" in settings.expander:
+        path = f"/api/v1/namespaces/{settings.namespace}/configmaps"
+        sources.append(_Source(kinds.CONFIG_MAP, path, f"metadata.name={PRIORITY_CONFIG_MAP}"))
+    return sources
+
+
+def read_snapshot(client: Client, settings: Settings) -> Snapshot:
+    """The cluster by one round of lists, without watches."""
+    sources = _sources(settings)
+    with ThreadPoolExecutor(4) as pool:
+        lists = pool.map(lambda source: api.list_all(client, source.kind, source.selector, source.path), sources)
+        return Snapshot.of({source.kind: items for source, items in zip(sources, lists, strict=True)})
+
+
+class _Mirror:
+    """One kind: a list, then watches from its version, and a new list whenever that version has expired."""
+
+    def __init__(self, client: Client, source: _Source, listener: Listener, stopped: threading.Event) -> None:
+        self._client, self.source, self._listener, self._stopped = client, source, listener, stopped
+        self._objects: dict[Any, Any] = {}
+        self._version = ""
+        self._trouble = "not listed yet"
+        self._trusted_from = 0.0
+
+    @property
+    def trouble(self) -> str:
+        return self._trouble or ("catching up" if time.monotonic() < self._trusted_from else "")
+
+    def objects(self) -> list[Any]:
+        # One C call, so the watch thread can't change the dictionary midway.
+        return list(self._objects.values())
+
+    def run(self) -> None:
+        failures = 0
+        while not self._stopped.is_set():
+            began = time.monotonic()
+            try:
+                if not self._version:
+                    self._list()
+                self._watch()
+            except Exception as error:
+                self._trouble = str(error)
+                log.log(logging.DEBUG if failures else logging.WARNING, "watching %s: %s", self.source.path, error)
+                if not isinstance(error, ApiError) or error.status == 410:
+                    self._version = ""
+            failures = failures + 1 if time.monotonic() - began < 1 or self._trouble else 0
+            if failures:
+                self._stopped.wait(doubling(0.1, failures, 3.0))
+
+    def _list(self) -> None:
+        objects: dict[Any, Any] = {}
+        for page in api.pages(self._client, self.source.kind, self.source.selector, self.source.path):
+            objects |= page.items
+            version = page.resource_version
+        before, self._objects, self._version, self._trouble = self._objects, objects, version, ""
+        for key, item in objects.items():
+            self._listener(self.source.kind, before.get(key), item)
+
+    def _opened(self) -> None:
+        if self._trouble:
+            self._trusted_from = time.monotonic() + _CATCH_UP_SECONDS
+            self._trouble = ""
+
+    def _watch(self) -> None:
+        kind = self.source.kind
+        query: dict[str, str | int] = {
+            "watch": 1,
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": random.randint(_WATCH_SECONDS - 5, _WATCH_SECONDS + 5),
+            "fieldSelector": self.source.selector,
+        }
+        for line in self._client.stream(self.source.path, query, silence=_SILENCE_SECONDS, on_open=self._opened):
+            if self._stopped.is_set():
+                return
+            event = decoding.decode_event(kind, line)
+            if event.type == "ERROR":
+                raise ApiError(f"the watch on {self.source.path} expired", 410)
+            if event.type == "DELETED":
+                self._listener(kind, self._objects.pop(event.key, None), None)
+            elif event.type != "BOOKMARK":
+                before, self._objects[event.key] = self._objects.get(event.key), event.object
+                self._listener(kind, before, event.object)
+            self._version = event.resource_version
+
+
+class Cache:
+    def __init__(self, client: Client, settings: Settings, listener: Listener) -> None:
+        self._stopped = threading.Event()
+        self._mirrors = [_Mirror(client, source, listener, self._stopped) for source in _sources(settings)]
+
+    def start(self) -> None:
+        for mirror in self._mirrors:
+            threading.Thread(target=mirror.run, name=f"watch-{mirror.source.kind.name}", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def trouble(self) -> str:
+        """Why the cache can't be trusted now, or ""."""
+        troubles = ((mirror.source.kind.name, mirror.trouble) for mirror in self._mirrors)
+        return next((f"the cache of {kind}s is not current: {why}" for kind, why in troubles if why), "")
+
+    def snapshot(self) -> Snapshot:
+        if trouble := self.trouble():
+            raise StaleCache(trouble)
+        return Snapshot.of({mirror.source.kind: mirror.objects() for mirror in self._mirrors})
