@@ -4,6 +4,7 @@ A field's flag is its name with dashes; its variable is ``EBBTIDE_`` and its nam
 """
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -40,6 +41,7 @@ class Settings:
     redis_url: str = flag("", "text", "Redis URL, in place of the embedded server", local=True, secret=True)
     cloud_provider: str = flag("gce", "text", "aws, azure, clusterapi, externalgrpc or gce")
     cloud_config: str = flag("", "text", "The provider's configuration file", local=True)
+    clusterapi_cloud_config_authoritative: bool = flag(False, "bool", "Never seek Cluster API through --kubeconfig")
     nodes: tuple[str, ...] = flag((), "list", "A group and its bounds, as MIN:MAX:ID")
     node_group_auto_discovery: tuple[str, ...] = flag((), "list", "Find groups by tag, label or name prefix")
 
@@ -48,11 +50,17 @@ class Settings:
     frequent_loops_enabled: bool = flag(True, "bool", "Start a loop at once on a change or an unschedulable pod")
     dry_run: bool = flag(False, "bool", "Record what would be done, and change nothing")
     leader_elect: bool = flag(True, "bool", "Act only while holding Cluster Autoscaler's Lease")
+    leader_elect_resource_name: str = flag("cluster-autoscaler", "text", "Name of the Lease")
+    leader_elect_resource_namespace: str = flag("", "text", "Namespace of the Lease; else --namespace")
+    leader_elect_lease_duration: float = flag(15.0, "duration", "Wait before taking a Lease that is not renewed")
+    leader_elect_renew_deadline: float = flag(10.0, "duration", "Time without a renewal after which a leader stops")
+    leader_elect_retry_period: float = flag(2.0, "duration", "Time between attempts to take or renew the Lease")
     namespace: str = flag("kube-system", "text", "Namespace of the Lease and the ConfigMaps")
     max_total_unready_percentage: float = flag(45.0, "float", "Share of unready nodes above which scaling stops")
     ok_total_unready_count: int = flag(3, "count", "Unready nodes that never stop scaling")
     expendable_pods_priority_cutoff: int = flag(-10, "int", "Pods of lower priority neither buy nor hold a node")
     startup_taint: tuple[str, ...] = flag((), "list", "Taint of a node that is starting", aliases=("ignore-taint",))
+    startup_taint_prefix: tuple[str, ...] = flag((), "list", "Key prefix of such taints")
     status_taint: tuple[str, ...] = flag((), "list", "Taint that is left out of templates")
 
     # Choosing nodes to remove
@@ -105,6 +113,9 @@ class Settings:
     balance_similar_node_groups: bool = flag(False, "bool", "Spread an increase over similar groups")
     balancing_ignore_label: tuple[str, ...] = flag((), "list", "Label that may differ between similar groups")
     balancing_label: tuple[str, ...] = flag((), "list", "Label that alone decides whether groups are similar")
+    memory_difference_ratio: float = flag(0.015, "ratio", "Most that similar groups differ in memory capacity")
+    max_allocatable_difference_ratio: float = flag(0.05, "ratio", "Most that they differ in what is allocatable")
+    max_free_difference_ratio: float = flag(0.05, "ratio", "Most that they differ in what is free")
     max_node_provision_time: float = flag(15 * MINUTE, "duration", "Wait for a new instance to register")
     max_node_startup_time: float = flag(15 * MINUTE, "duration", "Wait for a new node to get ready")
     initial_node_group_backoff_duration: float = flag(5 * MINUTE, "duration", "First backoff after a failed increase")
@@ -123,8 +134,17 @@ class Settings:
     max_failing_time: float = flag(15 * MINUTE, "duration", "Time without a good loop that fails the health check")
     max_startup_time: float = flag(20 * MINUTE, "duration", "Time to the first good loop that fails the health check")
     logging_format: str = flag("text", "text", "text or json", local=True)
+    stderrthreshold: str = flag("info", "text", "Least severity logged: info, warning, error or fatal", local=True)
     v: int = flag(1, "count", "Log verbosity; 5 and above logs every step", local=True)
 
     def policy(self) -> dict[str, Any]:
         """The settings that the loop stores for its workers."""
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata["flag"].local}
+
+    def with_policy(self, stored: Mapping[str, Any]) -> "Settings":
+        """These local settings under a policy read back from JSON. A newer loop may have stored keys unknown here."""
+        return dataclasses.replace(self, **{name: _tuples(stored[name]) for name in self.policy() if name in stored})
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,127 @@
+"""What a value's spelling cannot show: choices, bounds, and settings that exclude each other."""
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from ebbtide.errors import EbbtideError
+from ebbtide.settings.declared import Settings
+from ebbtide.settings.spellings import group_bounds
+
+PROVIDERS = ("aws", "azure", "clusterapi", "externalgrpc", "gce")
+EXPANDERS = ("least-waste", "most-pods", "least-nodes", "priority", "random")
+# In klog's order: it takes a severity by name or by number.
+SEVERITIES = ("info", "warning", "error", "fatal")
+_DEFAULTS = Settings()
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """The parts of ``HOST:PORT``, ``[::1]:PORT`` or ``:PORT``. The empty host means every interface."""
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):([0-9]{1,5})", address)
+    if not match or int(match[3]) > 65535:
+        raise ValueError("expected HOST:PORT or :PORT, such as 127.0.0.1:8085")
+    return match[1] or match[2], int(match[3])
+
+
+def severity_of(threshold: str) -> str:
+    return SEVERITIES[int(threshold)] if threshold in ("0", "1", "2", "3") else threshold.lower()
+
+
+def _choose(value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        close = difflib.get_close_matches(value.lower()[:100], choices, n=1, cutoff=0.7)
+        hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
+        raise ValueError(f"{value[:80]!r} is not supported; {hint}")
+
+
+def _require(holds: object, expected: str) -> None:
+    if not holds:
+        raise ValueError(f"expected {expected}")
+
+
+def _positive(value: float) -> None:
+    _require(value > 0, "more than 0")
+
+
+def _expanders(value: str) -> None:
+    names = value.split(",")
+    for name in names:
+        _choose(name, EXPANDERS)
+    _require(len(set(names)) == len(names), "each expander once")
+
+
+def _groups(specs: Sequence[str]) -> None:
+    bounds: dict[str, tuple[int, int]] = {}
+    for spec in specs:
+        try:
+            low, high, group = group_bounds(spec)
+        except ValueError as error:
+            raise ValueError(f"{spec[:200]!r}: {error}") from None
+        _require(bounds.setdefault(group, (low, high)) == (low, high), f"one pair of bounds for {group!r}")
+
+
+def _url(*schemes: str) -> Callable[[str], None]:
+    def check(url: str) -> None:
+        _require(not url or url.startswith(tuple(f"{s}://" for s in schemes)), f"a {schemes[0]}:// URL")
+        try:
+            parts = urlsplit(url)
+            _ = parts.port
+        except ValueError:
+            # The library's own message quotes the text, which may be part of a password.
+            raise ValueError("expected a URL with a numeric port, and a password that is percent-encoded") from None
+        _require(not parts.netloc or "@" not in parts.path + parts.fragment, "a password that is percent-encoded")
+
+    return check
+
+
+def _object_name(value: str) -> None:
+    _require(re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", value), "a Kubernetes name, such as kube-system")
+
+
+_CHECKS: dict[str, Callable[[Any], object]] = {
+    "address": lambda value: value and host_and_port(value),
+    "cloud-provider": lambda value: _choose(value, PROVIDERS),
+    "database-url": _url("postgresql", "postgres", "postgresql+psycopg", "sqlite"),
+    "descheduling-interval": _positive,
+    "expander": _expanders,
+    "kube-client-burst": _positive,
+    "kube-client-qps": _positive,
+    "leader-elect-resource-name": _object_name,
+    "leader-elect-resource-namespace": lambda value: value and _object_name(value),
+    "leader-elect-retry-period": _positive,
+    "logging-format": lambda value: _choose(value, ("text", "json")),
+    "max-total-unready-percentage": lambda value: _require(0 <= value <= 100, "a percentage from 0 to 100"),
+    "namespace": _object_name,
+    "nodes": _groups,
+    "redis-url": _url("redis", "rediss", "unix"),
+    "scan-interval": _positive,
+    "status-config-map-name": _object_name,
+    "stderrthreshold": lambda value: _choose(severity_of(value), SEVERITIES),
+}
+
+
+def validate(settings: Settings, source: Callable[[str], str]) -> None:
+    """Raise EbbtideError for the first fault. `source` gives a flag's name as the user spelled it."""
+
+    def value(name: str, of: Settings = settings) -> Any:
+        return getattr(of, name.replace("-", "_"))
+
+    for name, check in _CHECKS.items():
+        try:
+            check(value(name))
+        except ValueError as error:
+            raise EbbtideError(f"bad value for {source(name)}: {error}") from None
+    for pair in (
+        ("drain-priority-config", "max-graceful-termination-sec"),
+        ("balancing-label", "balancing-ignore-label"),
+    ):
+        if all(value(name) != value(name, _DEFAULTS) for name in pair):
+            raise EbbtideError(f"{source(pair[0])} and {source(pair[1])} exclude each other; give only one")
+    for shorter, longer in (
+        ("leader-elect-retry-period", "leader-elect-renew-deadline"),
+        ("leader-elect-renew-deadline", "leader-elect-lease-duration"),
+    ):
+        if value(shorter) >= value(longer):
+            raise EbbtideError(f"{source(shorter)} must be shorter than {source(longer)}")
