@@ -1,0 +1,36 @@
+"""``ebbtide beat``: Celery's clock."""
+
+import argparse
+import signal
+import sys
+
+from cli.processes import options
+from ebbtide.settings import Settings, environment, locations
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_heartbeat(parser)
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    environment.export(settings)
+
+    from celery.signals import after_task_publish
+
+    from workers.broker import check_redis
+
+    options.touch_on(after_task_publish, arguments.heartbeat_file)
+    check_redis(locations.redis_url(settings))
+    return serve()
+
+
+def serve() -> int:
+    from celery.beat import Scheduler, Service
+
+    from workers.app import app
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    app.loader.init_worker()
+    # The plain scheduler keeps no file. A missed tick is not worth remembering, and a kill can corrupt the file.
+    Service(app, scheduler_cls=Scheduler).start()
+    return 0

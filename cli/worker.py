@@ -1,0 +1,79 @@
+"""``ebbtide worker``: one Celery worker, for the loop or for actions."""
+
+import argparse
+import os
+import secrets
+import socket
+
+from cli.processes import options
+from ebbtide import logs
+from ebbtide.errors import EbbtideError
+from ebbtide.settings import Settings, environment, locations
+
+DEFAULT_CONCURRENCY = 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--role", choices=("loop", "actions"), default="actions", help="plan, or carry plans out (default: actions)"
+    )
+    add_concurrency(parser)
+    options.add_heartbeat(parser)
+
+
+def add_concurrency(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--concurrency",
+        type=options.from_one_to(1000),
+        metavar="N",
+        help=f"threads of an action worker (default: {DEFAULT_CONCURRENCY})",
+    )
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    if arguments.role == "loop" and arguments.concurrency not in (None, 1):
+        raise EbbtideError("the loop has one thread; --concurrency is for --role actions")
+    if arguments.role == "loop" and settings.address:
+        options.require_free(settings.address, "--address")
+    environment.export(settings)
+
+    from celery.signals import heartbeat_sent
+
+    from migrations.upgrade import require_schema
+    from scheduler import preflight
+    from workers.broker import check_redis
+
+    options.touch_on(heartbeat_sent, arguments.heartbeat_file)
+    check_redis(locations.redis_url(settings))
+    require_schema(locations.database_url(settings))
+    preflight.check(settings)
+    return serve(settings, arguments.role, arguments.concurrency)
+
+
+def serve(settings: Settings, role: str, concurrency: int | None = None) -> int:
+    from celery.apps.worker import Worker
+
+    from workers import queues
+    from workers.app import app
+
+    class OurWorker(Worker):  # type: ignore[misc]
+        def setup_logging(self) -> bool:
+            logs.configure(settings)
+            return True
+
+        def set_process_status(self, info: str) -> None:
+            """Celery's title would repeat the command line, and any password on it."""
+
+    worker = OurWorker(
+        app=app,
+        # Containers share process IDs, and with the host's network also its name.
+        hostname=f"{role}-{os.getpid()}-{secrets.token_hex(2)}@{socket.gethostname()}",
+        queues=[queues.LOOP if role == "loop" else queues.ACTIONS],
+        pool_cls="threads",
+        concurrency=1 if role == "loop" else concurrency or DEFAULT_CONCURRENCY,
+        without_mingle=True,
+        without_gossip=True,
+        quiet=True,
+    )
+    worker.start()
+    return int(worker.exitcode or 0)
