@@ -7,6 +7,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from ebbtide.cluster.selectors import NodeTerm, Selector
+
 # CPU in millicores and everything else in whole units, rounded up as the scheduler does.
 Resources = dict[str, int]
 
@@ -51,7 +53,53 @@ class Qos(IntEnum):
     GUARANTEED = 2
 
 
-class Shape(Struct, eq=False, gc=False, kw_only=True):
+class Toleration(Struct, frozen=True, gc=False):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+class HostPort(Struct, frozen=True, gc=False):
+    port: int
+    protocol: str = "TCP"
+    # Empty for every address.
+    address: str = ""
+
+
+class PodTerm(Struct, frozen=True, gc=False):
+    """A required pod affinity or anti-affinity, with its label keys and its default namespace filled in."""
+
+    topology_key: str
+    selector: Selector | None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+
+
+class Spread(Struct, frozen=True, gc=False):
+    """A topology spread constraint of the kind DoNotSchedule, with its label keys filled in."""
+
+    topology_key: str
+    selector: Selector | None
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class Disk(Struct, frozen=True, gc=False):
+    """What counts against a node's attach limit."""
+
+    driver: str
+    handle: str
+
+
+class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     """What the pods of one controller share. Equal shapes are one object, so identity is a fast key."""
 
     namespace: str
@@ -63,6 +111,29 @@ class Shape(Struct, eq=False, gc=False, kw_only=True):
     grace_seconds: int = 30
     is_daemon: bool = False
     is_mirror: bool = False
+    priority_class: str = ""
+    scheduler_name: str = "default-scheduler"
+    # It has scheduling gates, so no scheduler looks at it yet.
+    gated: bool = False
+    node_selector: Selector = ()
+    # Required terms, of which one must match. A bound DaemonSet pod's are dropped: they only name its node.
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    # Names of its hostPath volumes, and of its emptyDir volumes that are not in memory.
+    local_volumes: tuple[str, ...] = ()
+    # Whether it has any hostPath or emptyDir volume, in memory or not.
+    has_node_storage: bool = False
+    has_resource_claims: bool = False
+    # Names of its generic ephemeral volumes. The claim of each is called POD-VOLUME, and goes with the pod.
+    ephemeral_volumes: tuple[str, ...] = ()
+    # Disks that the pod names itself, without a claim.
+    inline_disks: tuple[Disk, ...] = ()
+    # What its placement depends on that the simulation does not model.
+    unmodelled: tuple[str, ...] = ()
     # Why part of the pod could not be read. Such a pod holds its node.
     unreadable: str = ""
 
@@ -73,6 +144,7 @@ class Pod(Struct, gc=False, kw_only=True):
     uid: str = ""
     node_name: str = ""
     nominated_node: str = ""
+    # Only those that speak to autoscalers and deschedulers.
     annotations: dict[str, str] = {}
     # The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
     claims: tuple[str, ...] = ()
@@ -80,7 +152,10 @@ class Pod(Struct, gc=False, kw_only=True):
     ready: bool = True
     # PodScheduled is False with the reason Unschedulable.
     unschedulable: bool = False
+    unschedulable_since: float = 0.0
     created: float = 0.0
+    # status.startTime, or 0.
+    started: float = 0.0
     # metadata.deletionTimestamp: the end of the grace period.
     deleted: float | None = None
     has_finalizers: bool = False
@@ -92,3 +167,117 @@ class Pod(Struct, gc=False, kw_only=True):
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+
+class Resource(Struct, gc=False, kw_only=True):
+    """What all the remaining kinds have."""
+
+    name: str
+    namespace: str = ""
+    # Why the object could not be read. Its other fields then mean nothing.
+    unreadable: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Budget(Resource, kw_only=True):
+    """A PodDisruptionBudget."""
+
+    selector: Selector | None = None
+    allowed: int = 0
+    healthy: int = 0
+    desired: int = 0
+    expected: int = 0
+    # unhealthyPodEvictionPolicy is AlwaysAllow.
+    always_allows_unhealthy: bool = False
+    # Its controller has not yet seen the latest spec.
+    stale: bool = False
+    # Names of the pods whose eviction it has already paid for.
+    disrupted: frozenset[str] = frozenset()
+
+
+class Controller(Resource, kw_only=True):
+    """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
+
+    kind: str = ""
+    uid: str = ""
+    replicas: int | None = None
+    # The pod that a DaemonSet puts on each node.
+    template: Shape | None = None
+
+
+class Namespace(Resource, kw_only=True):
+    labels: dict[str, str] = {}
+
+
+class PriorityClass(Resource, kw_only=True):
+    value: int = 0
+
+
+class ConfigMap(Resource, kw_only=True):
+    resource_version: str = ""
+    data: dict[str, str] = {}
+
+
+class Claim(Resource, kw_only=True):
+    """A PersistentVolumeClaim."""
+
+    volume_name: str = ""
+    # The binding to `volume_name` is complete.
+    bound: bool = False
+    storage_class: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    size: int = 0
+    # Which existing volumes it would take.
+    selector: Selector = ()
+    # The node that its volume is being made for.
+    selected_node: str = ""
+    deleting: bool = False
+    lost: bool = False
+
+
+class Volume(Resource, kw_only=True):
+    """A PersistentVolume."""
+
+    labels: dict[str, str] = {}
+    node_affinity: tuple[NodeTerm, ...] | None = None
+    disk: Disk | None = None
+    storage_class: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    size: int = 0
+    # The key of the claim that it is bound to, or set aside for.
+    claim: str = ""
+    available: bool = False
+
+
+class StorageClass(Resource, kw_only=True):
+    provisioner: str = ""
+    waits_for_consumer: bool = False
+    allowed_topologies: tuple[NodeTerm, ...] = ()
+
+
+class CsiNode(Resource, kw_only=True):
+    # The most volumes that each driver attaches, for those that have a limit.
+    limits: dict[str, int] = {}
+
+
+class CsiDriver(Resource, kw_only=True):
+    reports_capacity: bool = False
+
+
+class StorageCapacity(Resource, kw_only=True):
+    """A CSIStorageCapacity."""
+
+    storage_class: str = ""
+    nodes: Selector | None = None
+    largest_volume: int = 0
+
+
+class VolumeAttachment(Resource, kw_only=True):
+    node_name: str = ""
+    volume_name: str = ""
+    attacher: str = ""

@@ -1,0 +1,238 @@
+"""Turns the API server's JSON into objects. Any thread may call it, and no result keeps the input alive.
+
+JSON that is broken or cut short raises `msgspec.DecodeError`. An object that is sound JSON and still can't be read
+never raises: it comes back with `unreadable` set, so that it holds only the nodes that it concerns.
+"""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ebbtide.cluster import kinds, objects
+from ebbtide.cluster.kinds import Kind
+from ebbtide.cluster.wire import nodes, pods, storage, workloads
+from ebbtide.cluster.wire.common import Wire
+from ebbtide.cluster.wire.shapes import decode_shape, encode_shape, shared
+
+__all__ = [
+    "Event",
+    "Page",
+    "decode_event",
+    "decode_items",
+    "decode_object",
+    "decode_page",
+    "decode_shape",
+    "encode_shape",
+]
+
+_FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
+    kinds.NODE: (nodes.WireNode, objects.Node),
+    kinds.POD: (pods.WirePod, objects.Pod),
+    kinds.NAMESPACE: (workloads.WireNamespace, objects.Namespace),
+    kinds.CONFIG_MAP: (workloads.WireConfigMap, objects.ConfigMap),
+    kinds.PRIORITY_CLASS: (workloads.WirePriorityClass, objects.PriorityClass),
+    kinds.BUDGET: (workloads.WireBudget, objects.Budget),
+    **dict.fromkeys(kinds.CONTROLLERS, (workloads.WireController, objects.Controller)),
+    kinds.DAEMON_SET: (workloads.WireDaemonSet, objects.Controller),
+    kinds.CLAIM: (storage.WireClaim, objects.Claim),
+    kinds.VOLUME: (storage.WireVolume, objects.Volume),
+    kinds.STORAGE_CLASS: (storage.WireStorageClass, objects.StorageClass),
+    kinds.CSI_NODE: (storage.WireCsiNode, objects.CsiNode),
+    kinds.CSI_DRIVER: (storage.WireCsiDriver, objects.CsiDriver),
+    kinds.STORAGE_CAPACITY: (storage.WireStorageCapacity, objects.StorageCapacity),
+    kinds.VOLUME_ATTACHMENT: (storage.WireVolumeAttachment, objects.VolumeAttachment),
+}
+_DECODERS: dict[Kind, Callable[[bytes | Raw], Any]] = {
+    kind: msgspec.json.Decoder(wire).decode for kind, (wire, _) in _FORMS.items()
+}
+
+
+class Page(Struct):
+    # By "namespace/name", or by name for a kind outside namespaces.
+    items: dict[str, Any]
+    resource_version: str
+    # The `continue` token; empty on the last page.
+    next_page: str
+
+
+class Event(Struct):
+    # ADDED, MODIFIED, DELETED, BOOKMARK or ERROR. The last two have no key and no object.
+    type: str
+    key: str = ""
+    object: Any = None
+    resource_version: str = ""
+    # Of an ERROR. 410 means that the watch must start again from a fresh list.
+    code: int = 0
+    message: str = ""
+
+
+class _ListMetadata(Wire, frozen=True):
+    resource_version: str | None = None
+    next_page: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Page(Wire):
+    # Required, so that a reply of some other form is never read as an empty list.
+    items: list[Raw] | None
+    metadata: _ListMetadata = _ListMetadata()
+
+
+class _Document(Wire):
+    kind: str | None = None
+    api_version: str | None = None
+    items: list[Raw] | None = None
+
+
+class _Envelope(Wire):
+    type: str
+    object: Raw
+
+
+class _Versioned(Wire):
+    metadata: _ListMetadata = _ListMetadata()
+
+
+class _Failure(Wire):
+    code: int = 0
+    message: str = ""
+
+
+def decode_object(kind: Kind, body: bytes | Raw) -> Any:
+    """One object of a kind: a Node, a Pod, or a subclass of Resource."""
+    try:
+        item = _DECODERS[kind](body).read()
+    except ValueError:
+        item = _decode_with_care(kind, body)
+    if isinstance(item, objects.Controller):
+        item.kind = kind.name
+    return item
+
+
+def decode_page(kind: Kind, body: bytes) -> Page:
+    page = msgspec.json.decode(body, type=_Page)
+    items = {_key(item): item for item in (decode_object(kind, raw) for raw in page.items or ())}
+    return Page(items, page.metadata.resource_version or "", page.metadata.next_page or "")
+
+
+def decode_event(kind: Kind, line: bytes) -> Event:
+    """One line of a watch."""
+    envelope = msgspec.json.decode(line, type=_Envelope)
+    if envelope.type == "ERROR":
+        failure = msgspec.json.decode(envelope.object, type=_Failure)
+        return Event(envelope.type, code=failure.code, message=failure.message)
+    version = msgspec.json.decode(envelope.object, type=_Versioned).metadata.resource_version or ""
+    if envelope.type == "BOOKMARK":
+        return Event(envelope.type, resource_version=version)
+    item = decode_object(kind, envelope.object)
+    return Event(envelope.type, _key(item), item, version)
+
+
+def decode_items(body: bytes) -> dict[Kind, dict[str, Any]]:
+    """The objects in a List of mixed kinds, in a typed list such as PodList, or in a document of one object.
+
+    A typed list makes its kind known even if it is empty. Unknown kinds are skipped.
+    """
+    found: dict[Kind, dict[str, Any]] = {}
+    _collect(body, msgspec.json.decode(body, type=_Document), found)
+    return found
+
+
+def _collect(body: bytes | Raw, document: _Document, found: dict[Kind, dict[str, Any]]) -> None:
+    name = document.kind or ("" if document.items is None else "List")
+    kind = kinds.BY_NAME.get(name.removesuffix("List"))
+    # Custom resources reuse names such as Node and Job.
+    if kind and document.api_version and document.api_version.rpartition("/")[0] != kind.group:
+        return
+    if kind:
+        raws = (document.items or ()) if name.endswith("List") else (body,)
+        found.setdefault(kind, {}).update({_key(item): item for item in (decode_object(kind, raw) for raw in raws)})
+    elif name == "List":
+        _collect_mixed(document.items or [], found)
+
+
+def _collect_mixed(items: list[Raw], found: dict[Kind, dict[str, Any]]) -> None:
+    as_pod = _DECODERS[kinds.POD]
+    found_pods = found.setdefault(kinds.POD, {})
+    for raw in items:
+        # Nearly everything is a pod, and trying that first saves a pass to learn the kind.
+        try:
+            wire = as_pod(raw)
+        except msgspec.ValidationError:
+            wire = None
+        if wire and wire.kind == "Pod" and wire.api_version == "v1":
+            found_pods[f"{wire.metadata.namespace}/{wire.metadata.name}"] = wire.read()
+        else:
+            _collect(raw, _head(raw), found)
+    if not found_pods:
+        found.pop(kinds.POD, None)
+
+
+def _head(raw: Raw) -> _Document:
+    try:
+        return msgspec.json.decode(raw, type=_Document)
+    except msgspec.ValidationError:  # Not an object, or one of a kind that means something else by "items".
+        return _Document()
+
+
+def _key(item: objects.Node | objects.Pod | objects.Resource) -> str:
+    return item.name if isinstance(item, objects.Node) else item.key
+
+
+def _decode_with_care(kind: Kind, body: bytes | Raw) -> Any:
+    # Numbers stay text here, so that one too large for a float is reported like any other bad value.
+    plain = _without_nulls(msgspec.json.Decoder(float_hook=str).decode(body))
+    wire: Any = _FORMS[kind][0]
+    try:
+        return msgspec.convert(plain, wire).read()
+    except ValueError as error:
+        return _unreadable(kind, plain, _with_value(str(error), plain), f"unnamed-{zlib.crc32(body):08x}")
+
+
+def _without_nulls(value: Any) -> Any:
+    """Kubernetes reads a null as a field that is left out."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def _at(value: Any, *path: str) -> Any:
+    for step in path:
+        if isinstance(value, list) and step.isdigit():
+            value = value[int(step)]
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _with_value(complaint: str, plain: Any) -> str:
+    """Reword msgspec's "Expected ... - at `$.path`" so that it starts with the field and shows the value."""
+    problem, found, path = complaint.removesuffix("`").partition(" - at `$.")
+    if not found:
+        return complaint
+    path = path.removesuffix("[...]")
+    value = _at(plain, *path.replace("]", "").replace("[", ".").split("."))
+    return f"{path}: {value!r:.60} can't be read ({problem})"
+
+
+def _unreadable(kind: Kind, plain: Any, why: str, spare_name: str) -> Any:
+    """Just enough of the object to say what it is, and which node it concerns."""
+
+    def text(*path: str) -> str:
+        value = _at(plain, *path)
+        return str(value) if isinstance(value, str | int) else ""
+
+    name, uid = text("metadata", "name") or spare_name, text("metadata", "uid")
+    namespace, node_name = text("metadata", "namespace"), text("spec", "nodeName")
+    if kind is kinds.POD:
+        shape = shared(objects.Shape(namespace=namespace or "default", unreadable=why))
+        return objects.Pod(name=name, uid=uid, shape=shape, node_name=node_name)
+    if kind is kinds.NODE:
+        return objects.Node(name=name, uid=uid, provider_id=text("spec", "providerID"), unreadable=why)
+    if kind is kinds.VOLUME_ATTACHMENT:
+        return objects.VolumeAttachment(name=name, node_name=node_name, unreadable=why)
+    return _FORMS[kind][1](name=name, namespace=namespace, unreadable=why)

@@ -1,0 +1,47 @@
+"""The kinds of object that ebbtide reads, and where the API server lists them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def path(self) -> str:
+        """Its list across all namespaces."""
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
+
+
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
+BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
+
+CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes")
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses")
+CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes")
+CSI_DRIVER = Kind("CSIDriver", "storage.k8s.io/v1", "csidrivers")
+STORAGE_CAPACITY = Kind("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities")
+VOLUME_ATTACHMENT = Kind("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments")
+
+REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets")
+REPLICATION_CONTROLLER = Kind("ReplicationController", "v1", "replicationcontrollers")
+STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets")
+JOB = Kind("Job", "batch/v1", "jobs")
+DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
+
+CONTROLLERS = (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, JOB, DAEMON_SET)
+STORAGE = (CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, CSI_DRIVER, STORAGE_CAPACITY, VOLUME_ATTACHMENT)
+# Everything that a plan needs from the whole cluster.
+WATCHED = (NODE, POD, BUDGET, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, *STORAGE)
+BY_NAME = {kind.name: kind for kind in (*WATCHED, CONFIG_MAP)}

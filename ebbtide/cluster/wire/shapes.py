@@ -1,0 +1,164 @@
+"""Makes shapes, and sees to it that equal ones are one object."""
+
+import threading
+import weakref
+
+import msgspec
+
+from ebbtide.cluster.objects import HostPort, Owner, PodTerm, Shape, Spread
+from ebbtide.cluster.selectors import Requirement, Selector, equal_to
+from ebbtide.cluster.wire.common import Labels, LabelSelector, Wire
+from ebbtide.cluster.wire.pod_spec import Affinity, AffinityTerm, ContainerStatus, PodSpec, SpreadConstraint
+from ebbtide.cluster.wire.requests import pod_qos, pod_requests
+
+MOST_RECIPES = 8192
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
+_fingerprint = msgspec.msgpack.Encoder().encode
+_lock = threading.Lock()
+_living: weakref.WeakValueDictionary[bytes, Shape] = weakref.WeakValueDictionary()
+# Saves making a shape for every pod. Many recipes can give one shape, so this is emptied when it is full.
+_by_recipe: dict[bytes, Shape] = {}
+
+
+class OwnerReference(Wire):
+    kind: str
+    name: str
+    uid: str = ""
+    controller: bool = False
+
+
+class Recipe(Wire, array_like=True):
+    """Everything that a shape is made from."""
+
+    namespace: str
+    labels: Labels
+    owners: tuple[OwnerReference, ...]
+    spec: PodSpec
+    statuses: tuple[ContainerStatus, ...] = ()
+    qos: str = ""
+    resize_infeasible: bool = False
+    declared_daemon: bool = False
+    is_mirror: bool = False
+
+
+def shape_of(recipe: Recipe) -> Shape:
+    try:
+        fingerprint = _fingerprint(recipe)
+    except OverflowError:  # MessagePack has no integer beyond 64 bits.
+        return shared(_make(recipe))
+    shape = _by_recipe.get(fingerprint)
+    if shape is None:
+        if len(_by_recipe) >= MOST_RECIPES:
+            _by_recipe.clear()
+        shape = _by_recipe[fingerprint] = shared(_make(recipe))
+    return shape
+
+
+def shared(shape: Shape) -> Shape:
+    """The one living shape that equals this one."""
+    text = _canonical(shape)
+    with _lock:
+        return _living.setdefault(text, shape)
+
+
+def encode_shape(shape: Shape) -> str:
+    return _canonical(shape).decode()
+
+
+def decode_shape(text: str) -> Shape:
+    """The very object that living pods of this shape have, if there are any."""
+    return shared(msgspec.json.decode(text, type=Shape))
+
+
+def _make(recipe: Recipe) -> Shape:
+    spec, labels = recipe.spec, recipe.labels or {}
+    affinity = spec.affinity or Affinity()
+    owner = next((Owner(o.kind, o.name, o.uid) for o in recipe.owners if o.controller), None)
+    required_nodes = affinity.node_affinity.required if affinity.node_affinity else None
+    near, apart = (rules.required if rules else () for rules in (affinity.pod_affinity, affinity.pod_anti_affinity))
+    shape = Shape(
+        namespace=recipe.namespace,
+        labels=labels,
+        owner=owner,
+        priority=spec.priority,
+        priority_class=spec.priority_class_name,
+        grace_seconds=spec.termination_grace_period_seconds,
+        is_daemon=recipe.declared_daemon or (owner is not None and owner.kind == "DaemonSet"),
+        is_mirror=recipe.is_mirror,
+        scheduler_name=spec.scheduler_name or "default-scheduler",
+        gated=bool(spec.scheduling_gates),
+        node_selector=equal_to(spec.node_selector),
+        node_affinity=required_nodes.read() if required_nodes else None,
+        tolerations=spec.tolerations,
+        host_ports=_host_ports(spec),
+        affinity=tuple(_pod_term(term, recipe.namespace, labels) for term in near),
+        anti_affinity=tuple(_pod_term(term, recipe.namespace, labels) for term in apart),
+        spread=tuple(
+            _spread(rule, labels)
+            for rule in spec.topology_spread_constraints
+            if rule.when_unsatisfiable == "DoNotSchedule"
+        ),
+        local_volumes=tuple(
+            v.name for v in spec.volumes if v.host_path or (v.empty_dir and v.empty_dir.medium != "Memory")
+        ),
+        has_node_storage=any(volume.host_path or volume.empty_dir for volume in spec.volumes),
+        has_resource_claims=bool(spec.resource_claims),
+        ephemeral_volumes=tuple(volume.name for volume in spec.volumes if volume.ephemeral),
+        inline_disks=tuple(disk for volume in spec.volumes if (disk := volume.migrated_disk())),
+        unmodelled=_unmodelled(spec),
+    )
+    try:
+        shape.requests = pod_requests(spec, recipe.statuses, recipe.resize_infeasible)
+        shape.qos = pod_qos(spec, recipe.qos)
+    except ValueError as error:
+        shape.unreadable = str(error)
+    if not spec.containers:
+        shape.unreadable = "spec.containers is missing"
+    return shape
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    running = (*(c for c in spec.init_containers if c.restart_policy == "Always"), *spec.containers)
+    return tuple(
+        HostPort(number, port.protocol or "TCP", "" if port.host_ip == "0.0.0.0" else port.host_ip)
+        for container in running
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    )
+
+
+def _keyed(
+    selector: LabelSelector | None, labels: dict[str, str], same: tuple[str, ...], other: tuple[str, ...] = ()
+) -> Selector | None:
+    if selector is None:
+        return None
+    added = [Requirement(key, "In", (labels[key],)) for key in same if key in labels]
+    added += [Requirement(key, "NotIn", (labels[key],)) for key in other if key in labels]
+    # The API server may have merged the keys in already.
+    return tuple(dict.fromkeys((*selector.read(), *added)))
+
+
+def _pod_term(term: AffinityTerm, namespace: str, labels: dict[str, str]) -> PodTerm:
+    return PodTerm(
+        term.topology_key,
+        _keyed(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys),
+        term.namespaces or (() if term.namespace_selector else (namespace,)),
+        term.namespace_selector.read() if term.namespace_selector else None,
+    )
+
+
+def _spread(rule: SpreadConstraint, labels: dict[str, str]) -> Spread:
+    return Spread(
+        rule.topology_key,
+        _keyed(rule.label_selector, labels, rule.match_label_keys),
+        rule.max_skew,
+        rule.min_domains,
+        honours_affinity=rule.node_affinity_policy == "Honor",
+        honours_taints=rule.node_taints_policy == "Honor",
+    )
+
+
+def _unmodelled(spec: PodSpec) -> tuple[str, ...]:
+    disks = tuple(f"the inline disk {v.name}" for v in spec.volumes if v.iscsi or v.rbd or v.migrated_disk())
+    return ("resource claims", *disks) if spec.resource_claims else disks

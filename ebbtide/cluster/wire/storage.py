@@ -1,0 +1,213 @@
+"""Claims, volumes, and the objects that say where a volume can be made or attached."""
+
+from typing import Any
+
+from ebbtide.cluster.objects import (
+    Claim,
+    CsiDriver,
+    CsiNode,
+    Disk,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+)
+from ebbtide.cluster.quantity import parse_resources
+from ebbtide.cluster.selectors import NodeTerm, Requirement
+from ebbtide.cluster.wire.common import (
+    MIGRATED_PROVISIONERS,
+    DiskSources,
+    LabelSelector,
+    Metadata,
+    NodeSelector,
+    Quantities,
+    ResourceRequirements,
+    Wire,
+)
+
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+
+
+class _Phase(Wire, frozen=True):
+    phase: str = ""
+
+
+class _ClaimSpec(Wire):
+    volume_name: str = ""
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    resources: ResourceRequirements | None = None
+    selector: LabelSelector | None = None
+
+
+class WireClaim(Wire):
+    metadata: Metadata
+    spec: _ClaimSpec
+    status: _Phase = _Phase()
+
+    def read(self) -> Claim:
+        meta, spec, annotations = self.metadata, self.spec, self.metadata.annotations or {}
+        asked = parse_resources(spec.resources.requests if spec.resources else None, "spec.resources.requests")
+        completed = "pv.kubernetes.io/bind-completed" in annotations or self.status.phase == "Bound"
+        return Claim(
+            name=meta.name,
+            namespace=meta.namespace or "default",
+            volume_name=spec.volume_name,
+            bound=bool(spec.volume_name) and completed,
+            storage_class=annotations.get(_BETA_CLASS, spec.storage_class_name),
+            access_modes=spec.access_modes,
+            volume_mode=spec.volume_mode,
+            size=asked.get("storage", 0),
+            selector=spec.selector.read() if spec.selector else (),
+            selected_node=annotations.get("volume.kubernetes.io/selected-node", ""),
+            deleting=meta.deletion_timestamp is not None,
+            lost=self.status.phase == "Lost",
+        )
+
+
+class _Csi(Wire):
+    driver: str
+    volume_handle: str
+
+
+class _VolumeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = None
+
+
+class _ClaimReference(Wire):
+    name: str = ""
+    namespace: str = ""
+
+
+class _VolumeSpec(DiskSources):
+    csi: _Csi | None = None
+    node_affinity: _VolumeAffinity = _VolumeAffinity()
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    capacity: Quantities = None
+    claim_ref: _ClaimReference | None = None
+
+
+class WireVolume(Wire):
+    metadata: Metadata
+    spec: _VolumeSpec
+    status: _Phase = _Phase()
+
+    def read(self) -> Volume:
+        meta, spec = self.metadata, self.spec
+        return Volume(
+            name=meta.name,
+            labels=meta.labels or {},
+            node_affinity=spec.node_affinity.required.read() if spec.node_affinity.required else None,
+            disk=Disk(spec.csi.driver, spec.csi.volume_handle) if spec.csi else spec.migrated_disk(),
+            storage_class=(meta.annotations or {}).get(_BETA_CLASS, spec.storage_class_name),
+            access_modes=spec.access_modes,
+            volume_mode=spec.volume_mode,
+            size=parse_resources(spec.capacity, "spec.capacity").get("storage", 0),
+            claim=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
+            available=self.status.phase == "Available" and not meta.deletion_timestamp,
+        )
+
+
+class _TopologyLabel(Wire):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class _Topology(Wire):
+    match_label_expressions: tuple[_TopologyLabel, ...] = ()
+
+
+class WireStorageClass(Wire):
+    metadata: Metadata
+    provisioner: str = ""
+    volume_binding_mode: str = ""
+    allowed_topologies: tuple[_Topology, ...] = ()
+
+    def read(self) -> StorageClass:
+        return StorageClass(
+            name=self.metadata.name,
+            provisioner=MIGRATED_PROVISIONERS.get(self.provisioner, self.provisioner),
+            waits_for_consumer=self.volume_binding_mode == "WaitForFirstConsumer",
+            allowed_topologies=tuple(
+                NodeTerm(tuple(Requirement(label.key, "In", label.values) for label in term.match_label_expressions))
+                for term in self.allowed_topologies
+            ),
+        )
+
+
+class _Count(Wire, frozen=True):
+    count: int | None = None
+
+
+class _NodeDriver(Wire):
+    name: str
+    allocatable: _Count = _Count()
+
+
+class _CsiNodeSpec(Wire, frozen=True):
+    drivers: tuple[_NodeDriver, ...] = ()
+
+
+class WireCsiNode(Wire):
+    metadata: Metadata
+    spec: _CsiNodeSpec = _CsiNodeSpec()
+
+    def read(self) -> CsiNode:
+        limits = {d.name: d.allocatable.count for d in self.spec.drivers if d.allocatable.count is not None}
+        return CsiNode(name=self.metadata.name, limits=limits)
+
+
+class _CsiDriverSpec(Wire, frozen=True):
+    storage_capacity: bool = False
+
+
+class WireCsiDriver(Wire):
+    metadata: Metadata
+    spec: _CsiDriverSpec = _CsiDriverSpec()
+
+    def read(self) -> CsiDriver:
+        return CsiDriver(name=self.metadata.name, reports_capacity=self.spec.storage_capacity)
+
+
+class WireStorageCapacity(Wire):
+    metadata: Metadata
+    storage_class_name: str = ""
+    node_topology: LabelSelector | None = None
+    capacity: Any = None
+    maximum_volume_size: Any = None
+
+    def read(self) -> StorageCapacity:
+        sizes = parse_resources({"capacity": self.capacity, "maximumVolumeSize": self.maximum_volume_size}, "")
+        return StorageCapacity(
+            name=self.metadata.name,
+            namespace=self.metadata.namespace,
+            storage_class=self.storage_class_name,
+            nodes=self.node_topology.read() if self.node_topology else None,
+            largest_volume=sizes.get("maximumVolumeSize", sizes.get("capacity", 0)),
+        )
+
+
+class _AttachmentSource(Wire, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class _AttachmentSpec(Wire):
+    node_name: str
+    attacher: str = ""
+    source: _AttachmentSource = _AttachmentSource()
+
+
+class WireVolumeAttachment(Wire):
+    metadata: Metadata
+    spec: _AttachmentSpec
+
+    def read(self) -> VolumeAttachment:
+        return VolumeAttachment(
+            name=self.metadata.name,
+            node_name=self.spec.node_name,
+            volume_name=self.spec.source.persistent_volume_name,
+            attacher=self.spec.attacher,
+        )

@@ -1,0 +1,122 @@
+"""Controllers, budgets, namespaces, priority classes and ConfigMaps."""
+
+from ebbtide.cluster.objects import Budget, ConfigMap, Controller, Namespace, PriorityClass, Toleration
+from ebbtide.cluster.wire.common import Labels, LabelSelector, Metadata, Wire
+from ebbtide.cluster.wire.pod_spec import PodSpec
+from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
+
+# The DaemonSet controller adds these to each of its pods.
+_DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect)
+    for effect, names in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for name in names
+)
+_HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+
+
+class _Replicas(Wire, frozen=True):
+    replicas: int | None = None
+
+
+class WireController(Wire):
+    metadata: Metadata
+    spec: _Replicas = _Replicas()
+
+    def read(self) -> Controller:
+        meta = self.metadata
+        return Controller(
+            name=meta.name, namespace=meta.namespace or "default", uid=meta.uid, replicas=self.spec.replicas
+        )
+
+
+class _TemplateMetadata(Wire, frozen=True):
+    labels: Labels = None
+
+
+class _Template(Wire):
+    spec: PodSpec
+    metadata: _TemplateMetadata = _TemplateMetadata()
+
+
+class _DaemonSetSpec(Wire, frozen=True):
+    template: _Template | None = None
+
+
+class WireDaemonSet(Wire):
+    metadata: Metadata
+    spec: _DaemonSetSpec = _DaemonSetSpec()
+
+    def read(self) -> Controller:
+        meta, template = self.metadata, self.spec.template
+        daemon_set = Controller(name=meta.name, namespace=meta.namespace or "default", uid=meta.uid)
+        if template and not meta.deletion_timestamp:
+            spec = template.spec
+            spec.tolerations += _DAEMON_TOLERATIONS + ((_HOST_NETWORK_TOLERATION,) if spec.host_network else ())
+            owner = OwnerReference("DaemonSet", meta.name, meta.uid, controller=True)
+            daemon_set.template = shape_of(Recipe(daemon_set.namespace, template.metadata.labels, (owner,), spec))
+            daemon_set.unreadable = daemon_set.template.unreadable
+        return daemon_set
+
+
+class _BudgetSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class _BudgetStatus(Wire, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+    disrupted_pods: Labels = None
+
+
+class WireBudget(Wire):
+    metadata: Metadata
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+    def read(self) -> Budget:
+        meta, spec, status = self.metadata, self.spec, self.status
+        return Budget(
+            name=meta.name,
+            namespace=meta.namespace or "default",
+            selector=spec.selector.read() if spec.selector else None,
+            allowed=status.disruptions_allowed,
+            healthy=status.current_healthy,
+            desired=status.desired_healthy,
+            expected=status.expected_pods,
+            always_allows_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            stale=status.observed_generation < meta.generation,
+            disrupted=frozenset(status.disrupted_pods or ()),
+        )
+
+
+class WireNamespace(Wire):
+    metadata: Metadata
+
+    def read(self) -> Namespace:
+        return Namespace(name=self.metadata.name, labels=self.metadata.labels or {})
+
+
+class WirePriorityClass(Wire):
+    metadata: Metadata
+    value: int = 0
+
+    def read(self) -> PriorityClass:
+        return PriorityClass(name=self.metadata.name, value=self.value)
+
+
+class WireConfigMap(Wire):
+    metadata: Metadata
+    data: Labels = None
+
+    def read(self) -> ConfigMap:
+        meta = self.metadata
+        return ConfigMap(
+            name=meta.name, namespace=meta.namespace, resource_version=meta.resource_version, data=self.data or {}
+        )
