@@ -34,7 +34,7 @@ class Settings:
     # Connections
     kubeconfig: str = flag("", "text", "Kubeconfig file; else KUBECONFIG, the pod's own account, ~/.kube", local=True)
     kubernetes: str = flag("", "text", "API server address, in place of the kubeconfig's", local=True)
-    kube_client_qps: float = flag(50.0, "float", "API requests a second, for each process")
+    kube_client_qps: float = flag(50.0, "float", "API requests a second, for each process; 0 is no limit")
     kube_client_burst: int = flag(100, "count", "API requests in a burst, for each process")
     state_dir: str = flag("", "text", "Folder of the embedded database and Redis", local=True)
     database_url: str = flag("", "text", "PostgreSQL URL, in place of the embedded SQLite", local=True, secret=True)

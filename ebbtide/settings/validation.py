@@ -86,8 +86,6 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "database-url": _url("postgresql", "postgres", "postgresql+psycopg", "sqlite"),
     "descheduling-interval": _positive,
     "expander": _expanders,
-    "kube-client-burst": _positive,
-    "kube-client-qps": _positive,
     "leader-elect-resource-name": _object_name,
     "leader-elect-resource-namespace": lambda value: value and _object_name(value),
     "leader-elect-retry-period": _positive,

@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from cli.main import COMMANDS
+
+
+def ebbtide(*words, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    return subprocess.run([sys.executable, "-m", "cli", *words], text=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["runn"], "unknown command 'runn'; did you mean run?"),
+        (["run", "--scan-intervall", "5s"], "unknown flag --scan-intervall; did you mean --scan-interval?"),
+        (["run", "--flow"], "unknown flag --flow; did you mean --flower?"),
+        (["run", "-dry-run"], "unknown flag -dry-run; did you mean --dry-run?"),
+        (["run", "--workers=0"], "--workers: expected a whole number from 1"),
+        (["--scan-interval=5", "run"], "bad value '5' for --scan-interval"),
+        (["run", "--databse-url=postgresql://u:hunter2@db/e"], "unknown flag --databse-url; did you mean"),
+        (["run", "now"], "unexpected argument 'now'"),
+        (["db"], "required: ACTION"),
+    ],
+)
+def test_a_mistake_on_the_command_line_is_one_line(words, message):
+    # The refused flag makes sure that nothing starts, should the mistake go unnoticed.
+    result = ebbtide(*words, "--force-ds")
+    assert (result.returncode, result.stdout) == (2, "")
+    [line] = result.stderr.splitlines()
+    assert message in line
+    assert "hunter2" not in line
+
+
+def test_help_lists_every_command_and_version_is_known():
+    overview = ebbtide("--help").stdout
+    assert [name for name in COMMANDS if f"\n  {name} " not in overview] == []
+    assert ebbtide("--version").stdout.startswith("ebbtide 0.")
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = ebbtide("--help-settings", stdout=writer)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, "")
