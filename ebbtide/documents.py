@@ -15,7 +15,7 @@ MAX_DEPTH = 100
 # Values, and characters of text, that a file's aliases may stand for in all.
 MAX_ALIASED = 10_000_000
 
-_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = frozenset(_TAG + name for name in ("bool", "float", "int", "null"))
 _UNTYPED_TAGS = frozenset([None, "!", *(_TAG + name for name in ("map", "seq", "str", "timestamp"))])
@@ -96,7 +96,7 @@ def _bracketed_document(text: str) -> object:
         except Malformed:
             raise Malformed(f"line {error.lineno}, column {error.colno}: invalid JSON: {error.msg}") from None
     except RecursionError:
-        raise Malformed(_TOO_DEEP) from None
+        raise Malformed(TOO_DEEP) from None
     except ValueError:
         raise Malformed("holds a number with too many digits") from None
     level = [document]
@@ -105,7 +105,7 @@ def _bracketed_document(text: str) -> object:
         if not level:
             return document
         level = [inner for value in level for inner in (value.values() if isinstance(value, dict) else value)]
-    raise Malformed(_TOO_DEEP)
+    raise Malformed(TOO_DEEP)
 
 
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -158,7 +158,7 @@ class _Builder:
             result, height = event.value if as_text else self.scalar(event), 0
         else:
             if depth > MAX_DEPTH:
-                raise Malformed(f"{_place(event.start_mark)}: {_TOO_DEEP}")
+                raise Malformed(f"{_place(event.start_mark)}: {TOO_DEEP}")
             outer, self.deepest = self.deepest, depth
             result = self.mapping(depth, of_text) if kind == "MappingStartEvent" else self.sequence(depth, of_text)
             height, self.deepest = self.deepest - depth + 1, max(outer, self.deepest)
@@ -176,7 +176,7 @@ class _Builder:
         if self.aliased > MAX_ALIASED:
             raise Malformed(f"{_place(event.start_mark)}: aliases expand to more than {MAX_ALIASED:,} characters")
         if self.deepest > MAX_DEPTH:
-            raise Malformed(f"{_place(event.start_mark)}: {_TOO_DEEP}")
+            raise Malformed(f"{_place(event.start_mark)}: {TOO_DEEP}")
         return result
 
     def scalar(self, event: Any) -> object:

@@ -1,0 +1,55 @@
+"""The files that `--from` names."""
+
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from ebbtide.documents import Malformed
+
+STANDARD_INPUT = "-"
+MAX_FILE_BYTES = 4 << 30
+_SUFFIXES = (".json", ".yaml", ".yml")
+_CHUNK_BYTES = 16 << 20
+
+
+def files_of(source: str) -> list[str]:
+    """The source itself, or a folder's JSON and YAML files: `cluster-info dump` puts logs beside them."""
+    if source == STANDARD_INPUT or not (source and Path(source).is_dir()):
+        return [source]
+    found = []
+    for folder, folders, names in os.walk(source, onerror=_fail):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [
+            str(Path(folder, name))
+            for name in sorted(names)
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+        ]
+    if not found:
+        raise Malformed("the folder has no .json, .yaml or .yml file")
+    return found
+
+
+def contents_of(file: str) -> bytes:
+    if file == STANDARD_INPUT:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise Malformed("nothing is piped in")
+        return _bounded(sys.stdin.buffer)
+    with Path(file).open("rb") as stream:
+        return _bounded(stream)
+
+
+def _bounded(stream: BinaryIO) -> bytes:
+    # A file arrives in one piece, which `join` hands on without a copy. A pipe has no size.
+    expected = os.fstat(stream.fileno()).st_size
+    pieces, size = [], 0
+    while max(size, expected) <= MAX_FILE_BYTES:
+        if not (piece := stream.read(max(expected - size, _CHUNK_BYTES))):
+            return b"".join(pieces)
+        pieces.append(piece)
+        size += len(piece)
+    raise Malformed(f"larger than {MAX_FILE_BYTES >> 30} GiB; dump each namespace to a file of its own")
+
+
+def _fail(error: OSError) -> None:
+    raise Malformed(f"cannot list {error.filename}: {error.strerror}")
