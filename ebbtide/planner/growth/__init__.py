@@ -1,0 +1,1 @@
+"""Scale-up: which groups grow, by how much, and for which pods."""

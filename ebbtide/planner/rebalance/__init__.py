@@ -1,0 +1,1 @@
+"""Rebalancing: which pods leave over-used nodes, under a descheduler policy."""
