@@ -1,6 +1,6 @@
 """What ebbtide asks of a cloud. Providers are shared between threads, and every request has a time-out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
@@ -61,11 +61,23 @@ class Group:
     # Why the group could not be read. Its other fields then mean nothing, and it is left alone.
     unreadable: str = ""
 
+    @property
+    def live(self) -> int:
+        """How many instances are running or being created."""
+        return sum(instance.state is not InstanceState.DELETING for instance in self.instances.values())
+
+    def find(self, provider_id: str) -> Instance | None:
+        return self.instances.get(instance_key(provider_id))
+
 
 def instance_key(provider_id: str) -> str:
     """The form in which a Node's provider ID and a cloud's instance ID compare."""
     # Azure changes the case of resource groups between its APIs.
     return provider_id.lower() if provider_id[:6].lower() == "azure:" else provider_id
+
+
+def by_key(instances: Iterable[Instance]) -> dict[str, Instance]:
+    return {instance_key(instance.id): instance for instance in instances}
 
 
 @dataclass(frozen=True)

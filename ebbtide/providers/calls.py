@@ -1,0 +1,85 @@
+"""What every provider does around its requests: check a change, send it once, and say how it failed."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from ebbtide.providers.base import Group, InstanceState, Permit, ProviderError, Refused, Target
+
+_LONGEST_MESSAGE = 500
+
+
+def one_line(text: object) -> str:
+    return " ".join(str(text).split())[:_LONGEST_MESSAGE]
+
+
+def still_to_delete(group: Group, targets: Sequence[Target], limit: int) -> tuple[list[Target], dict[str, str]]:
+    """The targets to send, and an error for each that the group lacks. One that is already going is neither."""
+    if len(targets) > limit:
+        raise Refused(f"one call deletes at most {limit} instances of {group.id}, not {len(targets)}")
+    wanted: dict[str, Target] = {}
+    errors = {}
+    for target in targets:
+        instance = group.find(target.instance_id)
+        if instance is None:
+            errors[target.instance_id] = f"{target.instance_id} is not in {group.id}"
+        elif instance.state is not InstanceState.DELETING:
+            wanted[instance.id] = target
+    return list(wanted.values()), errors
+
+
+def check_size(group: Group, size: int) -> None:
+    """Refuse a size above the maximum, or one at which the cloud would choose an instance to remove."""
+    if size > max(group.max_size, group.target_size):
+        raise Refused(f"{group.id} may have at most {group.max_size} instances, not {size}")
+    if size < min(group.live, group.target_size):
+        raise Refused(f"{group.id} has {group.live} instances, so at size {size} the cloud would pick one to remove")
+
+
+def check_unchanged(group: Group, size_now: int) -> None:
+    if size_now != group.target_size:
+        raise Refused(f"the size of {group.id} changed from {group.target_size} to {size_now} since it was read")
+
+
+class Calls(threading.local):
+    """Turns an SDK's errors into ours, and lets one request of a change leave.
+
+    The SDK must call `admit` once it has credentials, directly before it sends anything.
+    """
+
+    def __init__(
+        self,
+        errors: tuple[type[Exception], ...],
+        is_refusal: Callable[[Exception], bool],
+        describe: Callable[[Exception], object] = str,
+    ) -> None:
+        self._errors, self._is_refusal, self._describe = errors, is_refusal, describe
+        self._permit: Permit | None = None
+        self._sent = False
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except self._errors as error:
+            raise ProviderError(f"cannot read {what}: {one_line(self._describe(error))}") from error
+
+    @contextmanager
+    def changing(self, action: str, permit: Permit) -> Iterator[None]:
+        self._permit, self._sent = permit, False
+        try:
+            yield
+        except self._errors as error:
+            kind = ProviderError if self._sent and not self._is_refusal(error) else Refused
+            raise kind(f"cannot {action}: {one_line(self._describe(error))}") from error
+        finally:
+            self._permit = None
+
+    def admit(self) -> None:
+        if self._permit is None:
+            return
+        # Even with retries off, SDKs send again after a redirect or a rejected token.
+        if self._sent:
+            raise ProviderError("the cloud rejected the credentials or redirected the change, which was not repeated")
+        self._permit()
+        self._sent = True

@@ -1,0 +1,220 @@
+"""MachineDeployments, MachineSets and MachinePools of Cluster API."""
+
+import re
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from ebbtide.cluster.client import REQUEST_SECONDS, Client, connect
+from ebbtide.cluster.objects import Node
+from ebbtide.providers import declarations
+from ebbtide.providers.base import Group, Permit, ProviderError, Refused, Target
+from ebbtide.providers.calls import check_size, check_unchanged, still_to_delete
+from ebbtide.providers.clusterapi.fleet import OWN_MARK, Fleet
+from ebbtide.providers.clusterapi.resources import DEPLOYMENT, MACHINE, POOL, SET, Absent, Api, Object
+from ebbtide.providers.clusterapi.template import build_template
+from ebbtide.providers.configuration import discovery_terms, named_groups
+from ebbtide.providers.reads import TEMPLATE_SECONDS, Cache, group_cache, read_each, warn_once
+from ebbtide.settings import Settings
+
+_ID = re.compile(rf"({DEPLOYMENT}|{SET}|{POOL})/([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)")
+_DISCOVERY = "clusterapi:namespace=NAME,clusterName=NAME,LABEL=VALUE"
+_CONTROLLER_LOOKS, _CONTROLLER_PAUSE = 10, 0.3
+
+
+class ClusterApi:
+    # Each costs a request to mark it.
+    max_batch = 50
+    call_seconds = REQUEST_SECONDS
+    # The server drops a request when its time-out passes, but starts that clock after we start ours.
+    settle_seconds = 5.0
+
+    def __init__(self, settings: Settings, client: Callable[[], Client]) -> None:
+        self._named = named_groups(settings.nodes)
+        self._specs = [discovery_terms(spec, "clusterapi:", _DISCOVERY) for spec in settings.node_group_auto_discovery]
+        if not self._specs and not self._named:
+            self._specs = [{}]
+        namespaces = {spec.get("namespace", "") for spec in self._specs} | {_parts(name)[1] for name in self._named}
+        self._namespaces = [""] if "" in namespaces else sorted(namespaces)
+        if settings.cloud_config or settings.clusterapi_cloud_config_authoritative:
+            management = connect(replace(settings, kubeconfig=settings.cloud_config, kubernetes=""))
+            self._api = Api(lambda: management)
+        else:
+            self._api = Api(cache(client))
+        self._groups = group_cache(self._list)
+        self._templates = Cache[str, Node | None](
+            lambda group_id: build_template(self._api, self._owner(group_id)), TEMPLATE_SECONDS
+        )
+
+    def groups(self, *, fresh: bool = False) -> list[Group]:
+        return self._groups.get(None, fresh=fresh)
+
+    def read(self, group_id: str) -> Group:
+        return self._group(self._fleet(group_id))
+
+    def template(self, group_id: str) -> Node | None:
+        return self._templates.get(group_id)
+
+    def gpu_label(self) -> str:
+        return "cluster-api/accelerator"
+
+    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+        wanted, errors = still_to_delete(group, targets, self.max_batch)
+        if not wanted:
+            return errors
+        fleet = self._at_rest(group)
+        fleet.check_can_shrink()
+        marked = []
+        for target in wanted:
+            try:
+                marked.append(self._mark(fleet, target, permit))
+            except Refused as error:
+                errors[target.instance_id] = str(error)
+        try:
+            if marked:
+                self._lower(fleet, marked, permit)
+        except Refused:
+            # Only now is it certain that no lowering of ours counts on these marks.
+            self._take_back(fleet, marked, permit)
+            raise
+        return errors
+
+    def resize(self, group: Group, size: int, permit: Permit) -> None:
+        check_size(group, size)
+        if size != group.target_size:
+            fleet = self._at_rest(group)
+            check_size(self._group(fleet), size)
+            self._api.scale(fleet.owner, size, permit)
+
+    def rivals(self) -> list[str]:
+        key = f"{self._api.group}/replicas-managed-by"
+        return [
+            f"{fleet.owner.id} says that something else sets its replicas: stop that, and remove the annotation {key}"
+            for fleet in self._fleets().values()
+            if fleet.owner.metadata.annotations.get(key, "false") != "false"
+        ]
+
+    def _at_rest(self, group: Group) -> Fleet:
+        """The group once the controller has acted on the last lowering, which a change before then could undo."""
+        for _ in range(_CONTROLLER_LOOKS):
+            fleet = self._fleet(group.id)
+            check_unchanged(group, fleet.replicas)
+            if not fleet.going or fleet.hold():
+                return fleet
+            time.sleep(_CONTROLLER_PAUSE)
+        raise Refused(f"Cluster API has yet to remove the marked Machines of {group.id}")
+
+    def _mark(self, fleet: Fleet, target: Target, permit: Permit) -> Object:
+        if not (machine := fleet.find_alive(target.instance_id)):
+            raise Refused(f"{target.instance_id} has no Machine to mark")
+        # A new value makes a new resourceVersion, so a late request to clear an earlier mark cannot clear this one.
+        return self._api.annotate(machine, fleet.mark, f"{OWN_MARK} {uuid.uuid4()}", permit)
+
+    def _lower(self, before: Fleet, marked: list[Object], permit: Permit) -> None:
+        """Lower the replicas in one write, when these Machines are marked and no others are."""
+        ours = _uids(marked)
+        for stale in before.marked:
+            if stale.metadata.uid not in ours:
+                self._api.annotate(stale, before.mark, None, permit)
+        now = self._fleet(before.owner.id)
+        now.check_can_shrink()
+        if _uids(now.marked) != ours or _uids(now.alive) != _uids(before.alive):
+            raise Refused(f"{now.owner.id} changed while its Machines were being marked")
+        self._api.scale(now.owner, now.replicas - len(ours), permit)
+
+    def _take_back(self, fleet: Fleet, marked: list[Object], permit: Permit) -> None:
+        try:
+            for machine in marked:
+                self._api.annotate(machine, fleet.mark, None, permit)
+        except Refused as error:
+            # Someone else's lowering may have taken the Machine, so the caller must look again.
+            raise ProviderError(f"{fleet.owner.id} was not lowered, but a mark remains: {error}") from error
+
+    def _list(self) -> list[Group]:
+        fleets = self._fleets()
+
+        def read(group_id: str) -> Group:
+            if group_id not in fleets:
+                raise _missing(group_id)
+            return self._group(fleets[group_id])
+
+        return read_each([*self._named, *fleets], read)
+
+    def _fleets(self) -> dict[str, Fleet]:
+        objects: list[Object] = []
+        for namespace in self._namespaces:
+            objects += self._api.list_all(DEPLOYMENT, namespace) + self._api.list_all(SET, namespace)
+            # MachinePools are an optional feature.
+            with suppress(Absent):
+                objects += self._api.list_all(POOL, namespace)
+            objects += self._api.list_all(MACHINE, namespace)
+        owned = _by_owner(objects)
+        return {each.id: self._assemble(each, owned) for each in objects if self._is_managed(each)}
+
+    def _fleet(self, group_id: str) -> Fleet:
+        owner = self._owner(group_id)
+        namespace, labels = owner.metadata.namespace, owner.spec.selector.match_labels
+        sets = self._api.list_all(SET, namespace) if owner.kind == DEPLOYMENT else []
+        return self._assemble(owner, _by_owner(sets + self._api.list_all(MACHINE, namespace, labels)))
+
+    def _assemble(self, owner: Object, owned: dict[str, list[Object]]) -> Fleet:
+        sets = owned[owner.metadata.uid] if owner.kind == DEPLOYMENT else []
+        parents = sets if owner.kind == DEPLOYMENT else [owner]
+        return Fleet(owner, sets, [each for parent in parents for each in owned[parent.metadata.uid]], self._api.group)
+
+    def _owner(self, group_id: str) -> Object:
+        owner = self._api.get(*_parts(group_id))
+        if not self._is_managed(owner):
+            raise _missing(group_id)
+        return owner
+
+    def _is_managed(self, owner: Object) -> bool:
+        metadata = owner.metadata
+        # A MachineDeployment copies its annotations to its MachineSets.
+        if owner.kind == MACHINE or any(each.kind == DEPLOYMENT for each in metadata.owner_references):
+            return False
+        cluster = owner.spec.cluster_name or metadata.labels.get(f"{self._api.group}/cluster-name", "")
+        facts = metadata.labels | {"namespace": metadata.namespace, "clusterName": cluster}
+        found = any(spec.items() <= facts.items() for spec in self._specs)
+        return owner.id in self._named or (found and self._bound(owner, "max") != "0")
+
+    def _bound(self, owner: Object, which: str) -> str:
+        return owner.metadata.annotations.get(f"{self._api.group}/cluster-api-autoscaler-node-group-{which}-size", "0")
+
+    def _group(self, fleet: Fleet) -> Group:
+        owner = fleet.owner
+        low, high = self._named.get(owner.id) or declarations.bounds(
+            owner.id, self._bound(owner, "min"), self._bound(owner, "max")
+        )
+        if reason := fleet.hold():
+            # No node should be drained for a deletion that would be refused.
+            low = max(low, fleet.replicas)
+            warn_once(f"the group does not shrink for now: {reason}")
+        texts = declarations.under(f"{self._api.group}/autoscaling-options-", owner.metadata.annotations)
+        options = declarations.group_options(owner.id, texts)
+        return Group(owner.id, low, high, fleet.replicas, fleet.instances(), options)
+
+
+def _uids(objects: list[Object]) -> set[str]:
+    return {each.metadata.uid for each in objects}
+
+
+def _by_owner(objects: list[Object]) -> dict[str, list[Object]]:
+    owned = defaultdict(list)
+    for each in objects:
+        owned[each.metadata.owner].append(each)
+    return owned
+
+
+def _parts(group_id: str) -> tuple[str, str, str]:
+    if not (parts := _ID.fullmatch(group_id)):
+        raise ProviderError(f"{group_id} is not a Cluster API group, such as {DEPLOYMENT}/NAMESPACE/NAME")
+    return parts[1], parts[2], parts[3]
+
+
+def _missing(group_id: str) -> ProviderError:
+    return ProviderError(f"{group_id} does not exist, or is not among the groups that ebbtide was given")

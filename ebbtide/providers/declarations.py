@@ -1,0 +1,111 @@
+"""What people write on a group, in tags, annotations or metadata: its bounds, its options and its nodes' looks."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Node, Resources, Taint
+from ebbtide.cluster.quantity import parse_resources
+from ebbtide.providers.base import GroupOptions, ProviderError
+from ebbtide.providers.reads import warn_once
+from ebbtide.settings.declared import Kind
+from ebbtide.settings.spellings import read_value
+
+GPU = "nvidia.com/gpu"
+MIB, GIB = 1 << 20, 1 << 30
+_DEFAULT_PODS = 110
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_OPTIONS: dict[str, Kind] = {
+    "scale_down_utilization_threshold": "ratio",
+    "scale_down_gpu_utilization_threshold": "ratio",
+    "scale_down_unneeded_time": "duration",
+    "scale_down_unready_time": "duration",
+    "max_node_provision_time": "duration",
+    "max_node_startup_time": "duration",
+    "ignore_daemonsets_utilization": "bool",
+}
+
+
+def under(prefix: str, tags: Mapping[str, str]) -> dict[str, str]:
+    """The tags that start with a prefix, without it."""
+    return {key.removeprefix(prefix): value for key, value in tags.items() if key.startswith(prefix) and key != prefix}
+
+
+def pairs(text: str, separator: str = ",") -> dict[str, str]:
+    """The items of ``a=1,b=2``. One without a value has an empty one."""
+    items = (item.partition("=") for item in text.split(separator) if item.strip())
+    return {key.strip(): value.strip() for key, _, value in items}
+
+
+def bounds(group_id: str, low: str, high: str) -> tuple[int, int]:
+    try:
+        minimum, maximum = read_value("range", f"{low.strip()}:{high.strip()}")
+    except ValueError as error:
+        raise ProviderError(f"{group_id} has the minimum {low!r} and the maximum {high!r}: {error}") from None
+    return minimum, maximum
+
+
+def group_options(group_id: str, texts: Mapping[str, str]) -> GroupOptions:
+    """Options by Cluster Autoscaler's names. As there, a bad value is logged and leaves the setting."""
+    given = {name.lower(): text for name, text in texts.items()}
+    values: dict[str, Any] = {}
+    for field, kind in _OPTIONS.items():
+        name = field.replace("_", "")
+        if name in given:
+            try:
+                values[field] = read_value(kind, given[name])
+            except ValueError as error:
+                warn_once(f"ignoring the option {name}={given[name]!r} of {group_id}: {error}")
+    return GroupOptions(**values)
+
+
+def resources(group_id: str, quantities: Mapping[str, str]) -> Resources:
+    try:
+        return parse_resources(dict(quantities))
+    except ValueError as error:
+        raise ProviderError(f"the template of {group_id} is unreadable: {error}") from None
+
+
+def taint(group_id: str, key: str, text: str) -> Taint:
+    """From ``VALUE:EFFECT``. Leaving out a misspelt taint would buy nodes for pods that cannot use them."""
+    value, _, effect = text.strip().rpartition(":")
+    if not key or effect not in _EFFECTS:
+        raise ProviderError(f"the taint {key!r} of {group_id} is {text!r}: expected VALUE:{' or '.join(_EFFECTS)}")
+    return Taint(key, effect, value)
+
+
+def taint_list(group_id: str, text: str) -> list[Taint]:
+    """From ``KEY=VALUE:EFFECT,KEY:EFFECT``."""
+    items = (item.strip() for item in text.split(",") if item.strip())
+    return [taint(group_id, *item.partition("=" if "=" in item else ":")[::2]) for item in items]
+
+
+def machine_labels(instance_type: str, region: str, zone: str, *, arch: str, system: str) -> dict[str, str]:
+    """The labels that the kubelet and a cloud controller give every node."""
+    labels = {
+        "kubernetes.io/arch": arch,
+        "kubernetes.io/os": system,
+        "node.kubernetes.io/instance-type": instance_type,
+        "topology.kubernetes.io/region": region,
+        "topology.kubernetes.io/zone": zone,
+    }
+    return {key: value for key, value in labels.items() if value}
+
+
+def template_node(
+    group_id: str,
+    labels: Mapping[str, str],
+    taints: Iterable[Taint],
+    capacity: Resources,
+    reserved: Resources | None = None,
+) -> Node:
+    """Of two taints with one key and effect, the later counts."""
+    name = f"template-{group_id.rpartition('/')[2]}"
+    capacity = {resource: amount for resource, amount in ({"pods": _DEFAULT_PODS} | capacity).items() if amount}
+    return Node(
+        name=name,
+        labels={**labels, keys.HOSTNAME: name},
+        taints=tuple({(each.key, each.effect): each for each in taints}.values()),
+        capacity=capacity,
+        allocatable={key: max(0, amount - (reserved or {}).get(key, 0)) for key, amount in capacity.items()},
+    )
