@@ -1,0 +1,70 @@
+{{- $name := include "ebbtide.name" . }}
+{{- if .Values.rbac.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "ebbtide.serviceAccount" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.rbac.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- /* The same as ebbtide/cluster/permissions.py, which says what each is for. */}}
+{{- $home := include "ebbtide.flag" (list . "namespace") }}
+{{- $off := list "false" "False" "FALSE" "f" "F" "0" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers]
+    verbs: [list, watch]
+  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if and (eq .Values.cloudProvider "clusterapi") (not (include "ebbtide.flag" (list . "cloud-config"))) }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments, machinesets, machinepools, machines]
+    verbs: [get, list]
+  {{- end }}
+  {{- with .Values.rbac.additionalRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{ include "ebbtide.binding" (list . "ClusterRole" $name "") }}
+{{- if has "priority" (include "ebbtide.flag" (list . "expander") | splitList ",") }}
+{{ include "ebbtide.role" (list . "expander" $home) }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-priority-expander]
+    verbs: [list, watch]
+{{- end }}
+{{- if not (has (include "ebbtide.flag" (list . "write-status-configmap")) $off) }}
+{{ include "ebbtide.role" (list . "status" $home) }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "ebbtide.flag" (list . "status-config-map-name") | default "cluster-autoscaler-status" | quote }}]
+    verbs: [patch]
+{{- end }}
+{{- if not (has (include "ebbtide.flag" (list . "leader-elect")) $off) }}
+{{ include "ebbtide.role" (list . "lease" (include "ebbtide.flag" (list . "leader-elect-resource-namespace") | default $home)) }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "ebbtide.flag" (list . "leader-elect-resource-name") | default "cluster-autoscaler" | quote }}]
+    verbs: [get, update]
+{{- end }}
+{{- end }}

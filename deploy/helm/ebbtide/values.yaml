@@ -1,0 +1,114 @@
+# No image is published: build the Dockerfile, and push it where the cluster can pull it.
+image:
+  repository: ebbtide
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# --- These have the names and the meaning that they have in Cluster Autoscaler's chart. ---
+
+cloudProvider: aws # aws, azure, clusterapi, externalgrpc or gce
+cloudConfigPath: ""
+awsRegion: ""
+azureSubscriptionID: ""
+azureResourceGroup: ""
+
+autoDiscovery:
+  clusterName: "" # aws, azure and clusterapi
+  tags: # aws
+    - k8s.io/cluster-autoscaler/enabled
+    - k8s.io/cluster-autoscaler/{{ .Values.autoDiscovery.clusterName }}
+  namespace: "" # clusterapi
+  labels: [] # clusterapi, as in [{color: green}]
+autoscalingGroups: [] # [{name: workers, minSize: 1, maxSize: 10}]
+autoscalingGroupsnamePrefix: [] # gce; the same fields
+
+# Any flag of docs/flags.md. To repeat one, add a suffix: balancing-ignore-label_1, balancing-ignore-label_2.
+extraArgs: {}
+customArgs: []
+expanderPriorities: {}
+
+# For the loop and the workers, which are the pods that talk to the cluster and the cloud.
+extraEnv: {}
+extraEnvSecrets: {} # VARIABLE: {name: a-secret, key: its-key}
+envFromSecret: ""
+envFromConfigMap: ""
+extraVolumes: []
+extraVolumeMounts: []
+
+rbac:
+  create: true
+  additionalRules: []
+  serviceAccount:
+    create: true
+    name: ""
+    annotations: {}
+
+# For every pod.
+priorityClassName: "" # empty creates a class that preempts all but the system's pods
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  selector: {} # labels that your Prometheus selects
+
+nameOverride: ""
+fullnameOverride: ""
+
+# --- These are ebbtide's own. ---
+
+# A descheduler v1alpha2 policy, as a map. It turns rebalancing on.
+deschedulerPolicy: {}
+
+loop:
+  resources:
+    requests: {cpu: 200m, memory: 400Mi}
+    limits: {memory: 2Gi}
+workers:
+  replicas: 2
+  concurrency: 16
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+beat:
+  resources:
+    requests: {cpu: 10m, memory: 160Mi}
+    limits: {memory: 512Mi}
+migration:
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+flower:
+  enabled: false
+  loginSecret: "" # a Secret whose key `login` is USER:PASSWORD
+  resources:
+    requests: {cpu: 20m, memory: 192Mi}
+    limits: {memory: 512Mi}
+
+# For both servers: urlSecret names a Secret whose key `url` is the URL of your own. Without it, one is bundled, for a
+# trial. tlsSecret is mounted at /etc/ebbtide/database-tls or /etc/ebbtide/redis-tls, for the URL to refer to.
+database:
+  urlSecret: ""
+  tlsSecret: ""
+  bundled:
+    image: postgres:17-alpine
+    password: "" # generated once; set it if you render with `helm template`, which cannot read the old one back
+    storage: 2Gi
+    storageClassName: ""
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+      limits: {memory: 1Gi}
+redis:
+  urlSecret: ""
+  tlsSecret: ""
+  bundled:
+    image: redis:8-alpine
+    password: "" # as above
+    resources:
+      requests: {cpu: 50m, memory: 64Mi}
+      limits: {memory: 512Mi}

@@ -1,0 +1,55 @@
+"""Everything that ebbtide asks of the API server. A test holds the chart's RBAC to exactly this."""
+
+from dataclasses import dataclass
+
+from ebbtide.cluster import kinds
+from ebbtide.settings import Settings
+
+_CLUSTER_API = "cluster.x-k8s.io"
+
+
+@dataclass(frozen=True)
+class Permission:
+    verb: str
+    group: str
+    # With its subresource, as RBAC spells it: "pods/eviction".
+    resource: str
+    why: str
+    # Empty means the whole cluster, and any name.
+    namespace: str = ""
+    name: str = ""
+
+
+def _allow(verbs: str, group: str, resources: str, why: str, namespace: str = "", name: str = "") -> list[Permission]:
+    return [Permission(v, group, r, why, namespace, name) for r in resources.split() for v in verbs.split()]
+
+
+def needed(settings: Settings) -> list[Permission]:
+    """What these settings call for. A dry run is not told apart, so that it proves the real run's permissions."""
+    home = settings.namespace
+    found = [each for kind in kinds.WATCHED for each in _allow("list watch", kind.group, kind.plural, "to plan")]
+    found += _allow("get", "", "namespaces", "to recognise the cluster", name="kube-system")
+    found += _allow("get patch", "", "nodes", "to taint and cordon")
+    found += _allow("create", "", "pods/eviction", "to drain")
+    found += _allow("get", "", "persistentvolumeclaims", "to wait for volumes to detach")
+    found += _allow("create", "", "events", "to report on nodes and pods")
+    if "priority" in settings.expander.split(","):
+        found += _allow("list watch", "", "configmaps", "to rank groups", home, "cluster-autoscaler-priority-expander")
+    # RBAC cannot limit a create to one name.
+    if settings.write_status_configmap:
+        found += _allow("create", "", "configmaps", "to write the status", home)
+        found += _allow("patch", "", "configmaps", "to write the status", home, settings.status_config_map_name)
+    if settings.leader_elect:
+        where, lease = settings.leader_elect_resource_namespace or home, settings.leader_elect_resource_name
+        found += _allow("create", "coordination.k8s.io", "leases", "to be the only autoscaler", where)
+        found += _allow("get update", "coordination.k8s.io", "leases", "to be the only autoscaler", where, lease)
+    # With --cloud-config, Cluster API's objects are in another cluster, under other credentials.
+    if settings.cloud_provider == "clusterapi" and not settings.cloud_config:
+        found += _cluster_api()
+    return found
+
+
+def _cluster_api() -> list[Permission]:
+    return [
+        *_allow("get list", _CLUSTER_API, "machinedeployments machinesets machinepools machines", "to read groups"),
+    ]
