@@ -1,0 +1,117 @@
+"""Real servers for the tests, started once in each pytest process and cleaned between tests: docs/development.md."""
+
+import contextlib
+
+import pytest
+
+from sandbox.api_proxy import ApiProxy
+from sandbox.installation import Installation
+from sandbox.plane import Plane
+from sandbox.postgres_server import PostgresServer
+from sandbox.redis_server import RedisServer
+from sandbox.world import World
+
+LOG_TAIL = 30_000
+
+
+@pytest.fixture(scope="session")
+def _plane():
+    with Plane(audit=True) as plane:
+        yield plane
+
+
+@pytest.fixture
+def plane(_plane):
+    """An empty cluster with its controllers and scheduler, and no kubelets."""
+    _plane.wipe()
+    return _plane
+
+
+@pytest.fixture
+def world(plane):
+    """The cluster with kubelets, a cloud and a referee. A violation that is left on record fails the test."""
+    with World(plane) as world:
+        yield world
+    world.check()
+    assert world.referee.violations == []
+
+
+@pytest.fixture
+def api_proxy(plane):
+    with contextlib.closing(ApiProxy(plane)) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def _redis_server():
+    with contextlib.closing(RedisServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(_redis_server):
+    _redis_server.revive()
+    _redis_server.empty()
+    return _redis_server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture(scope="session")
+def _postgres_server():
+    with contextlib.closing(PostgresServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_server(_postgres_server):
+    _postgres_server.revive()
+    return _postgres_server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    url = postgres_server.create_database()
+    yield url
+    postgres_server.revive()
+    postgres_server.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database, not migrated."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'ebbtide.db'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def installation(request, world):
+    """ebbtide for the world, not started. It uses the database, Redis and proxy that the test asks for, if any."""
+
+    def asked(*names):
+        return next((request.getfixturevalue(name) for name in names if name in request.fixturenames), None)
+
+    redis, proxy = asked("redis_server"), asked("api_proxy")
+    database_url = asked("database_url", "postgres_url") or ""
+    with Installation(world, database_url=database_url, redis_url=redis.url if redis else "") as installation:
+        if proxy:
+            installation.flags["kubeconfig"] = proxy.kubeconfig
+        yield installation
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call":
+        if installation := item.funcargs.get("installation"):
+            report.sections += [(f"Log of {child.name}", child.output()[-LOG_TAIL:]) for child in installation.children]
+        if world := item.funcargs.get("world"):
+            changes = [call for call in world.cloud.calls if call.nodes or call.delta]
+            seen = {"nodes": sorted(world.nodes), "tainted": world.tainted(), "pending": world.pending()}
+            lines = [f"{name}: {value}" for name, value in seen.items()] + list(map(str, changes))
+            report.sections.append(("The world", "\n".join(lines + world.referee.violations)))
+    return report
