@@ -112,6 +112,8 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     is_daemon: bool = False
     is_mirror: bool = False
     priority_class: str = ""
+    # Its preemptionPolicy is not Never.
+    preempts: bool = True
     scheduler_name: str = "default-scheduler"
     # It has scheduling gates, so no scheduler looks at it yet.
     gated: bool = False

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+T = TypeVar("T")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
@@ -46,3 +47,25 @@ def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
 def equal_to(labels: Mapping[str, str] | None) -> Selector:
     """The selector that ``matchLabels`` or a ``nodeSelector`` stands for."""
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted((labels or {}).items()))
+
+
+class SelectorIndex(Generic[T]):
+    """Finds the selectors that match some labels, without trying them all."""
+
+    def __init__(self) -> None:
+        self._by_label: dict[tuple[str, str], list[tuple[Selector, T]]] = {}
+        self._others: list[tuple[Selector, T]] = []
+
+    def add(self, selector: Selector | None, item: T) -> None:
+        if selector is None:
+            return
+        choices = [[(rule.key, value) for value in set(rule.values)] for rule in selector if rule.operator == "In"]
+        if not choices:
+            self._others.append((selector, item))
+        # Filed under its rarest label, so that one which all selectors share does not put them all in one list.
+        for label in min(choices, key=lambda labels: sum(len(self._by_label.get(x, ())) for x in labels), default=()):
+            self._by_label.setdefault(label, []).append((selector, item))
+
+    def matching(self, labels: Mapping[str, str]) -> list[T]:
+        filed = [entry for label in labels.items() for entry in self._by_label.get(label, ())]
+        return [item for selector, item in filed + self._others if matches(selector, labels)]

@@ -105,6 +105,7 @@ class PodSpec(Wire):
     overhead: Quantities = None
     priority: int | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
     scheduler_name: str = ""
     scheduling_gates: tuple[Present, ...] = ()
     termination_grace_period_seconds: int = 30

@@ -83,6 +83,7 @@ def _make(recipe: Recipe) -> Shape:
         owner=owner,
         priority=spec.priority,
         priority_class=spec.priority_class_name,
+        preempts=spec.preemption_policy != "Never",
         grace_seconds=spec.termination_grace_period_seconds,
         is_daemon=recipe.declared_daemon or (owner is not None and owner.kind == "DaemonSet"),
         is_mirror=recipe.is_mirror,

@@ -1,0 +1,329 @@
+"""The placement simulation that scale-down, scale-up and rebalancing share. It agrees with kube-scheduler's filters.
+
+Nodes are named. Pods are told apart by identity, and are never changed: where a pod is, only the simulation knows.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from enum import Enum, auto
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Node, Pod, Resources, Shape, Taint
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.filters.neighbours import Cohort, Neighbours
+from ebbtide.planner.filters.nodes import CORDON, NodeIndex, NodeSet, Reach, Rule, members, tolerates
+from ebbtide.planner.filters.room import Demand, Room
+from ebbtide.planner.filters.volumes import Volumes
+
+_HARD_TAINT = Taint(keys.HARD_TAINT, "NoSchedule")
+# Names, or what `Simulation.node_set` made of them. None is every node.
+Among = NodeSet | Iterable[str] | None
+
+
+class _Change(Enum):
+    PLACED = auto()
+    UNPLACED = auto()
+    TOGGLED = auto()
+    ADDED = auto()
+
+
+class _Profile(Cohort):
+    """A cohort, with what has been worked out about placing its pods."""
+
+    __slots__ = ("demand", "reach", "rules", "version")
+    demand: Demand
+    reach: Reach
+    rules: list[Rule]
+    version: int
+
+
+class Simulation:
+    def __init__(self, snapshot: Snapshot, nodes: Iterable[Node] | None = None, pods: Iterable[Pod] | None = None):
+        """Start with every unfinished pod on its node.
+
+        `nodes` and `pods` replace those of the snapshot. `find` prefers nodes in the order given, and added nodes last.
+        A node that is unready, unreadable or being deleted takes no pods, nor does one with an unreadable pod.
+        """
+        self._index = NodeIndex()
+        self._room = Room(self._index)
+        self._neighbours = Neighbours(self._index, snapshot.namespaces)
+        self._volumes = Volumes(self._index, snapshot)
+        self._profiles: dict[Hashable, _Profile] = {}
+        self._reaches: dict[Hashable, Reach] = {}
+        self._pods: list[list[Pod]] = []
+        # By id, for the pods that `place` has put somewhere.
+        self._moved: dict[int, int] = {}
+        self._closed: NodeSet = 0
+        self._unusable: NodeSet = 0
+        self._open: NodeSet = 0
+        self._preemptible: Counter[int] = Counter()
+        self._trail: list[tuple[_Change, Pod | None, int]] = []
+        for node in snapshot.nodes if nodes is None else nodes:
+            self._push(node)
+        self._load(snapshot.pods if pods is None else pods)
+
+    # Looking
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._index.numbers
+
+    def node(self, name: str) -> Node:
+        return self._index.nodes[self._index.numbers[name]]
+
+    def pods_on(self, name: str) -> list[Pod]:
+        return list(self._pods[self._index.numbers[name]])
+
+    def where(self, pod: Pod) -> str | None:
+        number = self._number_of(pod)
+        return self._index.nodes[number].name if number >= 0 else None
+
+    def usage(self, name: str) -> Resources:
+        """The requests of the pods on a node, and their count as "pods". A resource that none asks for is left out."""
+        return self._room.used(self._index.numbers[name])
+
+    def free(self, name: str, resource: str) -> int:
+        """Negative if the node is overcommitted."""
+        return self._room.left(self._index.numbers[name], resource)
+
+    def node_set(self, names: Iterable[str]) -> NodeSet:
+        """These nodes in the form that `among` takes fastest. Sets combine with ``|``, ``&`` and ``& ~``."""
+        numbers, nodes = self._index.numbers, 0
+        for name in names:
+            nodes |= 1 << numbers[name]
+        return nodes
+
+    def names(self, nodes: NodeSet) -> list[str]:
+        return [self._index.nodes[number].name for number in members(nodes & self._index.all)]
+
+    # Asking. A pod that is on a node gets in its own way, so `unplace` it first.
+
+    def find(self, pod: Pod, among: Among = None) -> str | None:
+        """The first node that the pod fits on."""
+        profile = self._prepared(pod)
+        nodes = profile.reach.allowed() & self._open
+        if among is not None:
+            nodes &= among if isinstance(among, int) else self.node_set(among)
+        for rule in profile.rules:
+            nodes &= rule.allowed()
+        if pod.claims or pod.shape.inline_disks or not pod.shape.preempts:
+            number = self._first_checked(pod, profile, nodes)
+        else:
+            number = self._room.first(profile.demand, nodes)
+        return self._index.nodes[number].name if number >= 0 else None
+
+    def fits(self, pod: Pod, name: str) -> bool:
+        number = self._index.numbers[name]
+        return self._room.has(number, self._profile(pod).demand) and self.find(pod, 1 << number) is not None
+
+    def reach(self, pod: Pod) -> NodeSet:
+        """The open nodes that the pod's selector, node affinity and tolerations allow."""
+        return self._prepared(pod).reach.allowed() & self._open
+
+    def why_not(self, pod: Pod, name: str) -> str:
+        """The first thing that keeps the pod off the node, such as "not enough cpu"; empty if it fits."""
+        return next(iter(self.refusals(pod, (name,))), "")
+
+    def refusals(self, pod: Pod, among: Among = None) -> dict[str, int]:
+        """How many nodes each complaint keeps the pod off. A node counts once, under its first."""
+        nodes = self._index.all
+        if among is not None:
+            nodes &= among if isinstance(among, int) else self.node_set(among)
+        found: Counter[str] = Counter()
+        for refused, complaint in self._refused(pod):
+            if nodes & refused:
+                found[complaint] += (nodes & refused).bit_count()
+                nodes &= ~refused
+        demand = self._profile(pod).demand
+        singles = [(f"not enough {name}", self._room.demand({name: n})) for name, n in demand.requests.items()]
+        singles.insert(0, ("too many pods", self._room.demand({})))
+        numbers = list(members(nodes))
+        for complaint, single in singles:
+            roomy = self._room.having(numbers, single)
+            found[complaint] += len(numbers) - len(roomy)
+            numbers = roomy
+        found.update(self._complaint(pod, demand, number) for number in numbers)
+        return {complaint: count for complaint, count in found.items() if complaint and count}
+
+    def unmodelled(self, pod: Pod) -> list[str]:
+        """What the pod's placement depends on that `find` can't judge, and so leaves out of its answer."""
+        return [*pod.shape.unmodelled, *(self._volumes.needs(pod).unknown if pod.claims else ())]
+
+    # Changing
+
+    def place(self, pod: Pod, name: str) -> None:
+        """Put a pod that is nowhere on a node, whether or not it fits."""
+        number = self._index.numbers[name]
+        self._put(pod, number)
+        self._trail.append((_Change.PLACED, pod, number))
+
+    def unplace(self, pod: Pod) -> None:
+        """Take a pod off its node, if it is on one."""
+        number = self._number_of(pod)
+        if number >= 0:
+            self._take(pod, number)
+            self._trail.append((_Change.UNPLACED, pod, number))
+
+    def close(self, name: str) -> None:
+        """Taint a node for deletion. It takes no pod whatever that tolerates, and still counts as a topology domain."""
+        self._set_closed(self._index.numbers[name], closed=True)
+
+    def reopen(self, name: str) -> None:
+        self._set_closed(self._index.numbers[name], closed=False)
+
+    def add_node(self, node: Node, daemons: Iterable[Shape] = (), like: str = "") -> None:
+        """Add a made-up node, with a pod of each daemon shape that its labels and taints admit.
+
+        It needs a name and a hostname label of its own. It has the attach limits of the node called `like`.
+        """
+        number = self._push(node)
+        self._trail.append((_Change.ADDED, None, number))
+        if like in self._volumes.csi_nodes:
+            self._volumes.csi_nodes[node.name] = self._volumes.csi_nodes[like]
+        for shape in daemons:
+            pod = Pod(name=f"{shape.owner.name if shape.owner else 'static'}-{node.name}", shape=shape)
+            if self._prepared(pod).reach.allowed() >> number & 1:
+                self.place(pod, node.name)
+
+    def add_preemptible(self, pod: Pod) -> None:
+        """Note a bound pod that was left out since others may preempt it. Those that never preempt still meet it."""
+        self._preemptible[self._index.numbers[pod.node_name]] += self._room.demand(pod.shape.requests).packed
+
+    def checkpoint(self) -> int:
+        """A mark to roll back to. It costs nothing, and needs no releasing."""
+        return len(self._trail)
+
+    def rollback(self, checkpoint: int) -> None:
+        """Undo every change since a checkpoint, at about the cost of making them."""
+        while len(self._trail) > checkpoint:
+            change, pod, number = self._trail.pop()
+            if pod is not None:
+                (self._take if change is _Change.PLACED else self._put)(pod, number)
+            elif change is _Change.TOGGLED:
+                self._toggle(number)
+            else:
+                self._pop(number)
+
+    def _push(self, node: Node) -> int:
+        number = self._index.push(node)
+        self._room.push(node.allocatable)
+        self._pods.append([])
+        if node.ready and not node.unreadable and not node.deleting:
+            self._open |= 1 << number
+        else:
+            self._unusable |= 1 << number
+        return number
+
+    def _pop(self, number: int) -> None:
+        self._volumes.csi_nodes.pop(self._index.nodes[number].name, None)
+        self._index.pop()
+        self._room.free.pop()
+        self._pods.pop()
+        self._open &= self._index.all
+        self._unusable &= self._index.all
+
+    def _load(self, pods: Iterable[Pod]) -> None:
+        numbers, free, profiles = self._index.numbers, self._room.free, self._profiles
+        for pod in pods:
+            shape = pod.shape
+            profile = (pod.deleted is None and profiles.get(shape)) or self._profile(pod)
+            number = numbers.get(pod.node_name)
+            if number is None or pod.phase in ("Succeeded", "Failed"):
+                continue
+            free[number] -= profile.demand.packed
+            profile.homes.append(number)
+            self._pods[number].append(pod)
+            if pod.claims or shape.inline_disks:
+                self._volumes.attach(pod, number)
+            if shape.unreadable:
+                self._unusable |= 1 << number
+                self._open &= ~self._unusable
+
+    def _profile(self, pod: Pod) -> _Profile:
+        shape, terminating = pod.shape, pod.deleted is not None
+        key = (shape, terminating) if terminating else shape
+        profile = self._profiles.get(key)
+        if profile is None:
+            profile = self._profiles[key] = _Profile(shape, terminating)
+            profile.demand, profile.version = self._room.demand(shape.requests), -1
+            self._neighbours.enrol(profile)
+        return profile
+
+    def _prepared(self, pod: Pod) -> _Profile:
+        shape = pod.shape
+        profile = self._profiles.get(shape) or self._profile(Pod(name="", shape=shape))
+        if profile.version != self._neighbours.version:
+            key = shape.node_selector, shape.node_affinity, shape.tolerations
+            reach = self._reaches.get(key) or self._reaches.setdefault(key, Reach(self._index, shape))
+
+            def untainted() -> NodeSet:
+                ignores = tolerates(shape.tolerations, _HARD_TAINT) and tolerates(shape.tolerations, CORDON)
+                return reach.tolerated() if ignores else reach.tolerated() & ~self._closed
+
+            profile.reach, profile.version = reach, self._neighbours.version
+            profile.rules = self._neighbours.rules(shape, reach, untainted)
+            if shape.unreadable:
+                profile.rules.append(Rule(lambda: 0, "the pod can't be read"))
+        return profile
+
+    def _number_of(self, pod: Pod) -> int:
+        number = self._moved.get(id(pod))
+        if number is None:
+            number = self._index.numbers.get(pod.node_name, -1)
+            if number >= 0 and pod not in self._pods[number]:
+                return -1
+        return number
+
+    def _put(self, pod: Pod, number: int) -> None:
+        profile = (pod.deleted is None and self._profiles.get(pod.shape)) or self._profile(pod)
+        self._moved[id(pod)] = number
+        self._pods[number].append(pod)
+        self._room.free[number] -= profile.demand.packed
+        profile.homes.append(number)
+        for census in profile.censuses:
+            census.add(number)
+        if pod.claims or pod.shape.inline_disks:
+            self._volumes.attach(pod, number)
+
+    def _take(self, pod: Pod, number: int) -> None:
+        profile = (pod.deleted is None and self._profiles.get(pod.shape)) or self._profile(pod)
+        self._moved.pop(id(pod), None)
+        self._pods[number].remove(pod)
+        self._room.free[number] += profile.demand.packed
+        if not self._closed >> number & 1:
+            self._room.gained |= 1 << number
+        profile.homes.remove(number)
+        for census in profile.censuses:
+            census.remove(number)
+        if pod.claims or pod.shape.inline_disks:
+            self._volumes.detach(pod, number)
+
+    def _set_closed(self, number: int, *, closed: bool) -> None:
+        if self._closed >> number & 1 != closed:
+            self._toggle(number)
+            self._trail.append((_Change.TOGGLED, None, number))
+
+    def _toggle(self, number: int) -> None:
+        self._room.gained |= self._closed & (1 << number)
+        self._closed ^= 1 << number
+        self._open = self._index.all & ~(self._closed | self._unusable)
+
+    def _first_checked(self, pod: Pod, profile: _Profile, nodes: NodeSet) -> int:
+        for rule in self._volumes.needs(pod).rules:
+            nodes &= rule.allowed()
+        while (number := self._room.first(profile.demand, nodes)) >= 0 and self._complaint(pod, profile.demand, number):
+            nodes ^= 1 << number
+        return number
+
+    def _complaint(self, pod: Pod, demand: Demand, number: int) -> str:
+        """The checks that are made one node at a time."""
+        if not pod.shape.preempts and not self._room.has(number, demand, self._preemptible[number]):
+            return "full of expendable pods, which it does not preempt"
+        return self._volumes.complaint(self._volumes.needs(pod), number) if pod.claims or pod.shape.inline_disks else ""
+
+    def _refused(self, pod: Pod) -> Iterator[tuple[NodeSet, str]]:
+        profile = self._prepared(pod)
+        yield self._closed, "being removed"
+        yield self._unusable, "not ready, or not readable"
+        yield from profile.reach.refusals()
+        for rule in (*(self._volumes.needs(pod).rules if pod.claims else ()), *profile.rules):
+            yield ~rule.allowed(), rule.complaint
