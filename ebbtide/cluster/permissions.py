@@ -52,4 +52,8 @@ def needed(settings: Settings) -> list[Permission]:
 def _cluster_api() -> list[Permission]:
     return [
         *_allow("get list", _CLUSTER_API, "machinedeployments machinesets machinepools machines", "to read groups"),
+        *_allow("patch", _CLUSTER_API, "machinedeployments/scale machinesets/scale machinepools/scale", "to resize"),
+        *_allow("patch", _CLUSTER_API, "machines", "to mark the machines that go"),
+        # Each infrastructure provider has kinds of its own.
+        *_allow("get", f"infrastructure.{_CLUSTER_API}", "*", "to grow a group from zero"),
     ]

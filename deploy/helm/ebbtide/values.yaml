@@ -12,6 +12,13 @@ cloudConfigPath: ""
 awsRegion: ""
 azureSubscriptionID: ""
 azureResourceGroup: ""
+azureTenantID: ""
+azureClientID: "" # its secret goes in envFromSecret, as ARM_CLIENT_SECRET
+azureVMType: ""
+azureUseManagedIdentityExtension: false
+azureUserAssignedIdentityID: ""
+azureUseWorkloadIdentityExtension: false
+azureEnableForceDelete: false
 
 autoDiscovery:
   clusterName: "" # aws, azure and clusterapi

@@ -71,7 +71,7 @@
 {{- if regexMatch "(database|redis)-url" (toJson (list .Values.extraArgs .Values.customArgs)) }}
 {{- fail "a URL among the flags would show its password: use database.urlSecret and redis.urlSecret" }}
 {{- end }}
-{{- range list "awsAccessKeyID" "awsSecretAccessKey" "azureClientID" "azureClientSecret" "azureTenantID" "azureUserAssignedIdentityID" "extraEnvConfigMaps" }}
+{{- range list "awsAccessKeyID" "awsSecretAccessKey" "azureClientSecret" "extraEnvConfigMaps" }}
 {{- if get $.Values . }}
 {{- fail (printf "%s is not taken: give the cloud SDK its own variables through envFromSecret or envFromConfigMap" .) }}
 {{- end }}

@@ -122,7 +122,19 @@ securityContext:
 
 {{- define "ebbtide.cloudEnv" -}}
 {{- $region := tpl .Values.awsRegion . }}
-{{- $cloud := dict "AWS_REGION" $region "AWS_DEFAULT_REGION" $region "ARM_SUBSCRIPTION_ID" .Values.azureSubscriptionID "ARM_RESOURCE_GROUP" .Values.azureResourceGroup }}
+{{- $cloud := dict "AWS_REGION" $region "AWS_DEFAULT_REGION" $region }}
+{{- range $key, $name := dict
+  "azureSubscriptionID" "ARM_SUBSCRIPTION_ID"
+  "azureResourceGroup" "ARM_RESOURCE_GROUP"
+  "azureTenantID" "ARM_TENANT_ID"
+  "azureClientID" "ARM_CLIENT_ID"
+  "azureVMType" "ARM_VM_TYPE"
+  "azureUseManagedIdentityExtension" "ARM_USE_MANAGED_IDENTITY_EXTENSION"
+  "azureUserAssignedIdentityID" "ARM_USER_ASSIGNED_IDENTITY_ID"
+  "azureUseWorkloadIdentityExtension" "ARM_USE_WORKLOAD_IDENTITY_EXTENSION"
+  "azureEnableForceDelete" "AZURE_ENABLE_FORCE_DELETE" }}
+{{- $_ := set $cloud $name (get $.Values $key) }}
+{{- end }}
 {{- range $name, $value := $cloud }}
 {{- if and $value (not (hasKey $.Values.extraEnv $name)) }}
 - {name: {{ $name }}, value: {{ quote $value }}}

@@ -39,6 +39,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinedeployments, machinesets, machinepools, machines]
     verbs: [get, list]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments/scale, machinesets/scale, machinepools/scale, machines]
+    verbs: [patch]
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [get]}
   {{- end }}
   {{- with .Values.rbac.additionalRules }}
   {{- toYaml . | nindent 2 }}
