@@ -55,7 +55,8 @@ class ApiProxy:
         self._server.socket = server_tls.wrap_socket(
             self._server.socket, server_side=True, do_handshake_on_connect=False
         )
-        self.kubeconfig = plane.write_kubeconfig(upstream.tokens["autoscaler"], port=self._server.server_port)
+        self.port = self._server.server_port
+        self.kubeconfig = plane.write_kubeconfig(upstream.tokens["autoscaler"], port=self.port)
         threading.Thread(target=self._server.serve_forever, args=(0.1,), name="sandbox-proxy", daemon=True).start()
 
     def refuse(self, pattern: str = "", *, status: int = 429, times: float = float("inf")) -> None:

@@ -43,6 +43,16 @@ def spell_flags(flags: Mapping[str, object]) -> list[str]:
     ]
 
 
+def clean_environment() -> dict[str, str]:
+    """This process's environment, without whatever could point an autoscaler at anything but the sandbox."""
+    foreign = ("EBBTIDE_", "CELERY_", "FLOWER_", "KUBERNETES_")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(foreign) and not name.lower().endswith("_proxy")
+    }
+
+
 def connection_flags(world: World) -> dict[str, object]:
     return {"kubeconfig": world.plane.kubeconfig, "cloud_provider": "externalgrpc", "cloud_config": world.cloud_config}
 
@@ -57,7 +67,7 @@ class Installation:
         self.folder = scratch_folder("run")
         self.state_dir = self.folder / "state"
         self.flags = connection_flags(world) | dict(QUICK_FLAGS)
-        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("EBBTIDE_")}
+        self.environment = clean_environment()
         self.children: list[Child] = []
         # Where the loop that was started last serves its metrics and health check.
         self.address = ""

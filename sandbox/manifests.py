@@ -92,3 +92,9 @@ def has_condition(pod: Object, reason: str) -> bool:
 
 def is_ready(pod: Object) -> bool:
     return any((c["type"], c["status"]) == ("Ready", "True") for c in pod["status"].get("conditions", ()))
+
+
+def millicores(pod: Object) -> int:
+    """The CPU request of a pod that `pod_spec` made, which the API server writes as "500m" or "2"."""
+    cpu = pod["spec"]["containers"][0]["resources"].get("requests", {}).get("cpu", "0")
+    return int(cpu[:-1]) if cpu.endswith("m") else 1000 * int(cpu)
