@@ -26,6 +26,7 @@ COMMANDS = {
     "beat": ("cli.beat", "Run the clock that starts loops and sweeps"),
     "flower": ("cli.flower", "Run Flower, a web view of the workers' tasks"),
     "db": ("cli.db", "Look after the database"),
+    "demo": ("cli.demo", "Watch ebbtide shrink and grow a throwaway cluster on this machine"),
 }
 FAILED, MISUSED = 1, 2
 _SETTINGS_HINT = (

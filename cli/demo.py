@@ -1,0 +1,102 @@
+"""``ebbtide demo``: the real processes shrink a sandbox cluster, and then grow it."""
+
+import argparse
+import contextlib
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cli.demo_view import NodeMap, show_audit
+from cli.output import Screen, Styled, counted
+from ebbtide.errors import EbbtideError
+from ebbtide.settings import Settings
+from sandbox import tour
+from sandbox.child import free_port
+from sandbox.installation import Installation
+from sandbox.plane import Plane
+from sandbox.waiting import SandboxError
+from sandbox.world import World
+
+# Longer than the unneeded time and a scan together, so no further node is about to go.
+_QUIET_SECONDS = 8
+_ACT_SECONDS = 240
+_LOG_LINES = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none, and no setting reaches it: it touches only its own cluster."""
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    screen = Screen()
+    screen.line("Starting a real Kubernetes control plane on loopback, with simulated kubelets and a simulated cloud.")
+    with Plane() as plane, World(plane) as world, Installation(world) as installation:
+        tour.build(world)
+        flower = f"127.0.0.1:{free_port()}"
+        installation.run("--flower", flower_address=flower, **tour.FLAGS)
+        screen.line("ebbtide is running. Watch its tasks in Flower: ", Styled(f"http://{flower}/tasks", "bold cyan"))
+        try:
+            _perform(screen, world, installation)
+        except SandboxError:
+            for line in installation.logs().splitlines()[-_LOG_LINES:]:
+                screen.line(Styled(line, "dim"))
+            raise
+        if violations := world.referee.violations:
+            raise EbbtideError(f"the referee saw {counted(len(violations), 'violation')}: {'; '.join(violations)}")
+        screen.line("The referee saw no node lost under a pod, no instance deleted twice, and no limit broken.")
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            _stay(screen, world, installation, flower)
+    return 0
+
+
+def _perform(screen: Screen, world: World, installation: Installation) -> None:
+    def is_idle() -> bool:
+        return not installation.query(
+            "SELECT 1 FROM node_deletions WHERE finished_at IS NULL"
+            " UNION SELECT 1 FROM scale_ups WHERE finished_at IS NULL"
+        )
+
+    def has_shrunk() -> bool:
+        referee = world.referee
+        return bool(referee.removed_at) and time.monotonic() > referee.last_activity + _QUIET_SECONDS and is_idle()
+
+    before = len(world.nodes)
+    screen.heading(f"Night: {before} nodes, each less than half used. A bar is a node, as high as its CPU requests.")
+    _watch(world, has_shrunk, "the idle nodes to go")
+    night = len(world.nodes)
+
+    screen.heading(f"Morning: {tour.RUSH_APP} asks for {tour.RUSH_PODS} large pods, and there is no room for them.")
+    tour.begin_rush(world)
+    _watch(world, lambda: tour.rush_is_served(world) and is_idle(), "new nodes")
+
+    show_audit(screen, installation)
+    screen.heading(f"Nodes: {before} before, {night} after the scale-down, {len(world.nodes)} after the scale-up.")
+
+
+def _watch(world: World, is_over: Callable[[], bool], what: str) -> None:
+    with NodeMap(world) as node_map:
+
+        def draw_and_ask() -> bool:
+            node_map.draw()
+            return is_over()
+
+        world.until(draw_and_ask, what, _ACT_SECONDS)
+
+
+def _stay(screen: Screen, world: World, installation: Installation, flower: str) -> None:
+    command = shlex.quote(str(Path(sys.executable).with_name("ebbtide")))
+    screen.heading("Everything stays up until Ctrl-C. To look around, in another terminal:")
+    for line in (
+        f"export EBBTIDE_STATE_DIR={shlex.quote(str(installation.state_dir))}",
+        f"export KUBECONFIG={shlex.quote(str(world.plane.kubeconfig))}",
+        f"{command} status",
+        f"{command} history",
+    ):
+        screen.line(line, indent=2)
+    screen.line(f"Flower is at http://{flower}/tasks")
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            world.check()
+            time.sleep(1)

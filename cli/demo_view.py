@@ -1,0 +1,111 @@
+"""What the demo shows: a live map of the nodes, and at the end the audit tables."""
+
+from types import TracebackType
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from cli.output import Screen, Styled, counted
+from ebbtide.cluster import keys
+from ebbtide.providers.base import InstanceState
+from sandbox import manifests
+from sandbox.cloud import Instance
+from sandbox.installation import Installation
+from sandbox.world import World
+
+_STYLES = {"in use": "green", "unneeded": "yellow", "draining": "red", "deleting": "magenta", "starting": "cyan"}
+_LEVELS, _ASCII_LEVELS = "▁▂▃▄▅▆▇█", "_.:-=+*#"
+
+_DELETIONS = """
+    SELECT node_name, state, reason, utilization, batch_id,
+           (SELECT count(*) FROM evictions WHERE deletion_id = d.id AND evicted_at IS NOT NULL) AS evicted,
+           time(created_at) AS began, time(finished_at) AS ended
+    FROM node_deletions d ORDER BY batch_id, id
+"""
+_SCALE_UPS = "SELECT node_group, state, delta, detail FROM scale_ups ORDER BY id"
+
+
+class NodeMap:
+    """Redrawn in place on a terminal; elsewhere, a line whenever the counts change."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._console = Console(highlight=False)
+        self._live = Live(console=self._console, auto_refresh=False)
+        self._levels = _ASCII_LEVELS if self._console.options.ascii_only else _LEVELS
+        self._last_line = ""
+
+    def __enter__(self) -> "NodeMap":
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, _: object, __: TracebackType | None) -> None:
+        if kind is None:
+            self.draw()
+        self._live.stop()
+
+    def draw(self) -> None:
+        nodes, rows, states = self._world.nodes, [], []
+        for group in self._world.cloud.groups.values():
+            instances, row = group.instances.copy(), Text(f"  {group.name:<6}")
+            for name in (f"{group.name}-{number}" for number in range(group.launched)):
+                if name in instances:
+                    states.append(_state(instances[name], nodes.get(name)))
+                    row.append(f" {self._level(name, 1000 * int(group.capacity['cpu'])) * 3}", _STYLES[states[-1]])
+                else:
+                    row.append("  . ", "dim")
+            rows.append(row)
+        counts = Text(f"  {counted(len(nodes), 'node')}: ") + Text(", ").join(
+            Text(f"{states.count(state)} {state}", style) for state, style in _STYLES.items() if state in states
+        )
+        if self._console.is_interactive:
+            pending = self._world.pending()
+            counts.append(f"; {counted(len(pending), 'pod')} pending" if pending else "")
+            self._live.update(Group(*rows, counts), refresh=True)
+        elif counts.plain != self._last_line:
+            self._last_line = counts.plain
+            self._console.print(counts, soft_wrap=True)
+
+    def _level(self, node: str, millicores: int) -> str:
+        requested = sum(map(manifests.millicores, self._world.kubelets.pods_on(node)))
+        return self._levels[min(len(self._levels) * requested // millicores, len(self._levels) - 1)]
+
+
+def _state(instance: Instance, node: dict[str, Any] | None) -> str:
+    if instance.state == InstanceState.DELETING:
+        return "deleting"
+    if node is None:
+        return "starting"
+    if manifests.has_taint(node):
+        return "draining"
+    return "unneeded" if manifests.has_taint(node, keys.SOFT_TAINT) else "in use"
+
+
+def show_audit(screen: Screen, installation: Installation) -> None:
+    screen.heading("The audit table node_deletions (times in UTC)")
+    screen.table(
+        ("node", "state", "reason", "used", "evicted", "cloud call", "began", "ended"),
+        [
+            (
+                row["node_name"],
+                Styled(row["state"], "green" if row["state"] == "deleted" else "yellow"),
+                row["reason"],
+                f"{row['utilization'] or 0:4.0%}",
+                row["evicted"],
+                row["batch_id"] or "",
+                row["began"],
+                row["ended"] or "",
+            )
+            for row in installation.query(_DELETIONS)
+        ],
+        indent=2,
+    )
+    screen.heading("The audit table scale_ups")
+    screen.table(
+        ("group", "state", "nodes", "why"),
+        [(row["node_group"], row["state"], row["delta"], row["detail"]) for row in installation.query(_SCALE_UPS)],
+        indent=2,
+    )
