@@ -38,8 +38,8 @@ $(BIN)/pip:
 	@$(INSTALL) --no-build-isolation --editable .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml $(LOCK) | $(BIN)/pip
-	@echo "Installing ebbtide, the cloud SDKs and the development tools into .venv"
-	@$(INSTALL) hatchling editables
-	@$(INSTALL) --no-build-isolation --editable '.[aws,azure,gce,dev]'
-	@touch .venv/installed $@
+# Compiling the SDKs would take a minute, and little of them is ever imported.
+.venv/installed-dev: .venv/installed
+	@echo "Installing the cloud SDKs and the development tools"
+	@$(INSTALL) --no-build-isolation --no-compile --editable '.[aws,azure,gce,dev]'
+	@touch $@

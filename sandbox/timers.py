@@ -30,8 +30,9 @@ class Timers:
     def after(self, seconds: float, step: Callable[..., object], *arguments: object) -> None:
         """Run a step later, and again for as long as the API server is away. After `math.inf` is never."""
         if math.isfinite(seconds):
+            bound: Callable[[], object] = partial(step, *arguments)
             with self._changed:
-                heapq.heappush(self._due, (time.monotonic() + seconds, next(self._order), partial(step, *arguments)))
+                heapq.heappush(self._due, (time.monotonic() + seconds, next(self._order), bound))
                 self._changed.notify()
 
     def close(self) -> None:
