@@ -1,6 +1,7 @@
 """``ebbtide run``: migrate, check, then keep beat, the loop and the action workers running."""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import logging
@@ -15,7 +16,8 @@ log = logging.getLogger(__name__)
 
 # What more than one child would otherwise import for itself.
 _SHARED_MODULES = (
-    "workers.app",
+    "workers.tasks",
+    "scheduler.tasks",
     "scheduler.preflight",
     "celery.apps.worker",
     "celery.beat",
@@ -44,10 +46,10 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         redis = None if settings.redis_url else embedded.EmbeddedRedis(settings, lock)
         if redis:
             supervisor.start(redis.child)
-        importlib.import_module("sqlalchemy.orm")
+        # Just what the migration needs, so that it runs while the rest is imported.
+        importlib.import_module("migrations.upgrade")
         migration = supervisor.start(Child("ebbtide db upgrade", partial(_migrate, settings)))
-        for module in _SHARED_MODULES:
-            importlib.import_module(module)
+        _import_shared(settings)
         supervisor.finish(migration)
         if redis:
             redis.await_ready(supervisor)
@@ -72,6 +74,17 @@ def _children(arguments: argparse.Namespace, settings: Settings) -> list[Child]:
     if arguments.flower:
         children.append(Child("ebbtide flower", partial(flower.serve, flower.checked_access(arguments))))
     return children
+
+
+def _import_shared(settings: Settings) -> None:
+    for module in _SHARED_MODULES:
+        importlib.import_module(module)
+    postgresql = settings.database_url.startswith("postgres")
+    for module in ("sqlalchemy.dialects.postgresql", "psycopg") if postgresql else ("sqlalchemy.dialects.sqlite",):
+        importlib.import_module(module)
+    # The checks name the command that installs a missing SDK.
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module(f"ebbtide.providers.{settings.cloud_provider}.provider")
 
 
 def _migrate(settings: Settings) -> None:
