@@ -1,0 +1,132 @@
+"""Connections and transactions.
+
+Writers take turns on both databases, so whatever a transaction has read still holds when it commits, IDs rise in
+commit order, and nothing deadlocks. That is cheap because no transaction spans a network call.
+"""
+
+import json
+import sqlite3
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Engine, create_engine, event, exc, make_url, text
+from sqlalchemy.orm import Session
+
+from ebbtide.errors import EbbtideError
+from ebbtide.settings.locations import redacted
+from models.tables import Counter, Installation
+
+_WRITE_LOCK = 0xEBB71DE
+_BUSY_SECONDS = 30
+_BEGIN = {
+    "sqlite": {True: "BEGIN IMMEDIATE", False: "BEGIN"},
+    "postgresql": {
+        # The first time-out ends the turn of a frozen process. Set here, they also work through a pooling proxy.
+        True: f"SELECT set_config('idle_in_transaction_session_timeout', '5s', true),"
+        f" set_config('lock_timeout', '{_BUSY_SECONDS}s', true), pg_advisory_xact_lock({_WRITE_LOCK})",
+        False: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    },
+}
+_CLOCK = {
+    "sqlite": text("SELECT round((julianday('now') - 2440587.5) * 86400.0, 3)"),
+    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
+}
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 3, "tcp_user_timeout": 20_000}
+
+
+class DatabaseUnavailable(EbbtideError):
+    pass
+
+
+@dataclass
+class Transaction:
+    session: Session
+    # The database's clock, which every deadline is measured on.
+    now: float
+    # This process's monotonic clock, read just before `now`.
+    began: float
+    after_commit: list[Callable[[], None]] = field(default_factory=list)
+    _counts: defaultdict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
+
+    @cached_property
+    def installation(self) -> Installation:
+        return self.session.get_one(Installation, 1)
+
+    def count(self, name: str, amount: float = 1, **labels: str) -> None:
+        self._counts[name, json.dumps(labels, sort_keys=True)] += amount
+
+    def _store_counts(self) -> None:
+        for (name, labels), amount in self._counts.items():
+            if counter := self.session.get(Counter, (name, labels)):
+                counter.value += amount
+            else:
+                self.session.add(Counter(name=name, labels=labels, value=amount))
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.name = redacted(url)
+        self.engine = _engine(url)
+        # SQLite's own wait is a sleep and a retry, which is slow and unfair among many threads.
+        self._turn = threading.Lock()
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        if not self._turn.acquire(timeout=_BUSY_SECONDS):
+            raise DatabaseUnavailable(f"cannot use the database {self.name}: it stayed busy for {_BUSY_SECONDS} s")
+        try:
+            with self._transaction(writes=True) as tx:
+                yield tx
+                tx._store_counts()
+                tx.session.commit()
+        finally:
+            self._turn.release()
+        for action in tx.after_commit:
+            action()
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self._transaction(writes=False) as tx:
+            yield tx
+        for action in tx.after_commit:
+            action()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[Transaction]:
+        dialect = self.engine.dialect.name
+        try:
+            with Session(self.engine, expire_on_commit=False) as session:
+                connection = session.connection()
+                connection.exec_driver_sql(_BEGIN[dialect][writes])
+                began = time.monotonic()
+                yield Transaction(session, float(connection.scalar(_CLOCK[dialect])), began)
+        except (exc.IntegrityError, exc.DataError):
+            raise
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            cause = " ".join(str(getattr(error, "orig", error)).split())
+            raise DatabaseUnavailable(f"cannot use the database {self.name}: {cause}") from error
+
+
+def _engine(url: str) -> Engine:
+    parsed = make_url(url)
+    if parsed.get_backend_name() != "sqlite":
+        timeouts = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in parsed.query}
+        return create_engine(parsed, pool_pre_ping=True, connect_args=timeouts | {"prepare_threshold": None})
+    engine = create_engine(parsed, connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        # FULL, since the record of a cloud call must outlast a power cut.
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine

@@ -1,0 +1,135 @@
+"""The life of a deletion row. Each change of state writes its event in the same transaction."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import select
+
+from ebbtide.planner.model import Cause
+from models.database import Transaction
+from models.states import REVOCABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
+from models.tables import Deletion, DeletionEvent, Eviction, Failure, NodeGroup, NodeSetback
+
+log = logging.getLogger(__name__)
+
+# A node that has lost no pod is planned afresh when a step comes this late.
+STALE_SECONDS = 60.0
+ROLLBACK_SECONDS = 600.0
+
+
+def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = None) -> Sequence[Deletion]:
+    query = select(Deletion).where(Deletion.finished_at.is_(None), Deletion.dry_run == dry_run)
+    if group is not None:
+        query = query.where(Deletion.node_group == group)
+    # Sorted here: asked to sort by ID, a database may walk every finished row instead of the index of open ones.
+    return sorted(tx.session.scalars(query), key=lambda row: row.id)
+
+
+def has_node(row: Deletion) -> bool:
+    return row.reason != Cause.UNREGISTERED
+
+
+def begin(tx: Transaction, row: Deletion, actor: str = "") -> Deletion:
+    row.state, row.phase, row.version = State.PLANNED, Phase.TAINT, 0
+    row.created_at = row.state_since = row.phase_since = row.wait_until = tx.now
+    if not row.dry_run:
+        row.next_step_at, row.deadline_at = tx.now, tx.now + 2 * STALE_SECONDS
+    tx.session.add(row)
+    _record(tx, row, None, row.detail, actor)
+    return row
+
+
+def move(
+    tx: Transaction,
+    row: Deletion,
+    state: State,
+    message: str,
+    *,
+    phase: Phase | None = None,
+    within: float | None = None,
+    actor: str = "",
+) -> None:
+    """Changes state. `within` is the time that the new state may take."""
+    before = row.state
+    if state not in SUCCESSORS.get(before, ()):
+        raise ValueError(f"deletion {row.id} cannot go from {before} to {state}")
+    row.state, row.state_since, row.errors = state, tx.now, 0
+    row.deadline_at = None if within is None else tx.now + within
+    row.phase, row.phase_since = phase, tx.now
+    wait(tx, row, 0, "")
+    if state not in SUCCESSORS:
+        row.finished_at, row.next_step_at, row.outcome = tx.now, None, message
+    if state is State.FAILED:
+        _set_back(tx, row)
+        tx.session.get_one(NodeGroup, row.node_group).failed_at = tx.now
+    _record(tx, row, before, message, actor)
+
+
+def wait(tx: Transaction, row: Deletion, seconds: float, what: str, phase: Phase | None = None) -> None:
+    row.next_step_at = row.wait_until = tx.now + max(seconds, 0.0)
+    row.waiting_for = what
+    if phase and phase is not row.phase:
+        row.phase, row.phase_since = phase, tx.now
+
+
+def note(tx: Transaction, row: Deletion, message: str) -> None:
+    _record(tx, row, row.state, message, "")
+
+
+def roll_back(tx: Transaction, row: Deletion, why: str, ends_as: State = State.ABORTED, actor: str = "") -> None:
+    move(tx, row, State.ROLLING_BACK, why, phase=Phase.REOPEN, within=ROLLBACK_SECONDS, actor=actor)
+    row.ends_as, row.outcome = ends_as, why
+
+
+def interrupt(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
+    """Rolls back from outside the row's own task: by the loop, or by an operator, after whom the node rests."""
+    if row.state not in REVOCABLE and row.state is not State.STUCK:
+        raise ValueError(f"deletion {row.id} is {row.state}, and cannot be called off")
+    claim_ends = row.next_step_at if row.claimed else None
+    roll_back(tx, row, why, actor=actor)
+    fence(row)
+    # A step that is running now may go on sending until its claim ends, so the rollback comes after that.
+    row.next_step_at = claim_ends or tx.now
+    if actor:
+        _set_back(tx, row)
+
+
+def fence(row: Deletion) -> None:
+    """Makes every message and claim that is out for this row stale."""
+    row.version += 1
+    row.claimed = False
+
+
+def record_failure(tx: Transaction, row: Deletion, step: str, attempt: int, error: str) -> None:
+    where = {"node_name": row.node_name, "node_group": row.node_group}
+    tx.session.add(Failure(deletion_id=row.id, step=step, attempt=attempt, error=error, at=tx.now, **where))
+    tx.after_commit.append(lambda: log.warning("%s failed: %s", step, error, extra=log_fields(row)))
+
+
+def having_lost_pods(tx: Transaction, ids: Iterable[int]) -> set[int | None]:
+    query = select(Eviction.deletion_id).where(
+        Eviction.deletion_id.in_(ids),
+        Eviction.reason == EvictionReason.DRAIN,
+        Eviction.state.in_([EvictionState.REQUESTED, EvictionState.EVICTED]),
+    )
+    return set(tx.session.scalars(query))
+
+
+def log_fields(row: Deletion) -> dict[str, object]:
+    return {"node": row.node_name, "group": row.node_group, "deletion": row.id}
+
+
+def _set_back(tx: Transaction, row: Deletion) -> None:
+    if setback := tx.session.get(NodeSetback, row.node_uid):
+        setback.count, setback.last_at = setback.count + 1, tx.now
+    else:
+        tx.session.add(NodeSetback(node_uid=row.node_uid, count=1, last_at=tx.now))
+
+
+def _record(tx: Transaction, row: Deletion, before: State | None, message: str, actor: str) -> None:
+    state = row.state
+    tx.session.add(
+        DeletionEvent(deletion=row, at=tx.now, from_state=before, to_state=state, message=message, actor=actor)
+    )
+    prefix = "dry run: " if row.dry_run else ""
+    tx.after_commit.append(lambda: log.info("%s%s: %s", prefix, state, message, extra=log_fields(row)))

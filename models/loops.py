@@ -1,0 +1,69 @@
+"""The loop's lease, the cluster that the database belongs to, and the documents that the loop stores."""
+
+from typing import TypeVar
+
+import msgspec
+
+from ebbtide.errors import EbbtideError
+from ebbtide.settings import Settings
+from models.database import Transaction
+from models.states import Mode
+from models.tables import Loop, LoopDocument
+
+T = TypeVar("T")
+
+LEASE_SECONDS = 6.0
+MEMORY, REPORT = "memory", "report"
+
+
+class WrongCluster(EbbtideError):
+    pass
+
+
+def mode_of(settings: Settings) -> Mode:
+    return Mode.DRY_RUN if settings.dry_run else Mode.LIVE
+
+
+def require_cluster(tx: Transaction, cluster_uid: str) -> None:
+    known = tx.installation.cluster_uid
+    if known not in (None, cluster_uid):
+        raise WrongCluster(
+            f"this database belongs to another cluster (its kube-system namespace has UID {known}, and this one's has"
+            f" {cluster_uid}); check the kubeconfig, or give this cluster a database of its own"
+        )
+
+
+def hold_lease(tx: Transaction, holder: str, cluster_uid: str, settings: Settings) -> bool:
+    """Takes or renews the lease, unless another loop holds it. Its holder's policy is the one that workers obey."""
+    require_cluster(tx, cluster_uid)
+    mode = mode_of(settings)
+    loop = tx.session.get(Loop, mode)
+    if loop is None:
+        tx.session.add(loop := Loop(mode=mode))
+    elif loop.holder != holder and loop.lease_expires_at > tx.now:
+        return False
+    if loop.holder != holder:
+        loop.holder, loop.policy = holder, settings.policy()
+        tx.installation.cluster_uid = cluster_uid
+    loop.lease_expires_at = tx.now + LEASE_SECONDS
+    return True
+
+
+def release_lease(tx: Transaction, holder: str, mode: Mode) -> None:
+    if loop := leased(tx, mode, holder):
+        loop.lease_expires_at = tx.now
+
+
+def leased(tx: Transaction, mode: Mode = Mode.LIVE, holder: str | None = None) -> Loop | None:
+    """The loop's row while its lease is held, by `holder` if one is given."""
+    loop = tx.session.get(Loop, mode)
+    return loop if loop and loop.lease_expires_at > tx.now and holder in (None, loop.holder) else None
+
+
+def load(tx: Transaction, mode: Mode, name: str, kind: type[T]) -> T | None:
+    document = tx.session.get(LoopDocument, (mode, name))
+    return msgspec.json.decode(document.body, type=kind) if document else None
+
+
+def store(tx: Transaction, mode: Mode, name: str, body: str) -> None:
+    tx.session.merge(LoopDocument(mode=mode, name=name, body=body))

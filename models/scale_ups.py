@@ -1,0 +1,99 @@
+"""The life of a scale-up row, and the backoff of its group."""
+
+import logging
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from ebbtide.backoff import doubling
+from ebbtide.planner.model import Increase
+from ebbtide.providers.base import Group
+from ebbtide.settings import Settings
+from models.database import Transaction
+from models.states import GROWTH_SUCCESSORS, GrowthState
+from models.tables import Failure, NodeGroup, ScaleUp, ScaleUpEvent, ScaleUpPod
+
+log = logging.getLogger(__name__)
+
+# An increase that has not been sent by then is planned afresh.
+STALE_SECONDS = 120.0
+# These need the group's lock, and get it before any deletion.
+UNDECIDED = frozenset({GrowthState.PLANNED, GrowthState.CALLING})
+
+
+def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = None) -> Sequence[ScaleUp]:
+    query = select(ScaleUp).where(ScaleUp.finished_at.is_(None), ScaleUp.dry_run == dry_run)
+    if group is not None:
+        query = query.where(ScaleUp.node_group == group)
+    return sorted(tx.session.scalars(query), key=lambda row: row.id)
+
+
+def outstanding(row: ScaleUp) -> int:
+    """The instances that the increase asked for and that the cloud has not listed yet."""
+    return max(row.delta - row.taken_back - len(row.instances), 0)
+
+
+def provision_seconds(group: Group | None, settings: Settings) -> float:
+    return (group and group.options.max_node_provision_time) or settings.max_node_provision_time
+
+
+def begin(tx: Transaction, increase: Increase, *, dry_run: bool) -> ScaleUp:
+    row = ScaleUp(
+        node_group=increase.group,
+        state=GrowthState.PLANNED,
+        detail=increase.why,
+        dry_run=dry_run,
+        delta=increase.delta,
+        size_before=increase.size_before,
+        created_at=tx.now,
+        version=0,
+    )
+    if not dry_run:
+        row.next_step_at, row.deadline_at = tx.now, tx.now + STALE_SECONDS
+    tx.session.add(row)
+    tx.session.add_all(
+        ScaleUpPod(scale_up=row, pod_uid=uid, namespace=pod.shape.namespace, pod_name=pod.name)
+        for uid, pod in {pod.uid: pod for pod in increase.pods}.items()
+    )
+    _record(tx, row, None, f"{increase.size_before} + {increase.delta}: {increase.why}")
+    return row
+
+
+def move(tx: Transaction, row: ScaleUp, state: GrowthState, message: str) -> None:
+    before = row.state
+    if state not in GROWTH_SUCCESSORS.get(before, ()):
+        raise ValueError(f"scale-up {row.id} cannot go from {before} to {state}")
+    row.state, row.errors = state, 0
+    # The loop follows an increase while it provisions, since the loop sees nodes register.
+    row.next_step_at = tx.now if state in (GrowthState.CALLING, GrowthState.TAKING_BACK) else None
+    if state not in GROWTH_SUCCESSORS:
+        row.finished_at, row.outcome, row.instances_before = tx.now, message, []
+    _record(tx, row, before, message)
+
+
+def record_failure(tx: Transaction, row: ScaleUp, step: str, attempt: int, error: str) -> None:
+    group = row.node_group
+    tx.session.add(Failure(scale_up_id=row.id, node_group=group, step=step, attempt=attempt, error=error, at=tx.now))
+    tx.after_commit.append(lambda: log.warning("%s failed: %s", step, error, extra={"group": group}))
+
+
+def back_off(tx: Transaction, group_id: str, settings: Settings) -> None:
+    group = tx.session.get_one(NodeGroup, group_id)
+    if group.backoff_until is not None:
+        if tx.now < group.backoff_until:
+            # Increases that overlap fail of one cause.
+            return
+        if tx.now > group.backoff_until + settings.node_group_backoff_reset_timeout:
+            group.backoff_count = 0
+    group.backoff_count += 1
+    first, most = settings.initial_node_group_backoff_duration, settings.max_node_group_backoff_duration
+    group.backoff_until = tx.now + doubling(first, group.backoff_count, most)
+
+
+def _record(tx: Transaction, row: ScaleUp, before: GrowthState | None, message: str) -> None:
+    state = row.state
+    tx.session.add(ScaleUpEvent(scale_up=row, at=tx.now, from_state=before, to_state=state, message=message))
+    prefix = "dry run: " if row.dry_run else ""
+    tx.after_commit.append(
+        lambda: log.info("%sscale-up %d %s: %s", prefix, row.id, state, message, extra={"group": row.node_group})
+    )

@@ -1,0 +1,333 @@
+"""The tables. docs/audit.md describes them for people who query by hand."""
+
+from typing import Any
+
+from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from models.columns import ID, Base, Key, Time
+from models.states import CallOutcome, EvictionReason, EvictionState, GrowthState, MarkAction, Mode, Phase, State
+
+# Without this, SQLite reuses the ID of a deleted row, and a late message could claim its successor.
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _due(table: str) -> Index:
+    return _partial(f"ix_{table}_due", "next_step_at", where="next_step_at IS NOT NULL")
+
+
+def _child_of(parent: str, **options: Any) -> Any:
+    return mapped_column(ID, ForeignKey(f"{parent}.id", ondelete="CASCADE"), **options)
+
+
+class Work(Base):
+    """A row that tasks move along. A message names its ID and version, and only one claim of a version succeeds."""
+
+    __abstract__ = True
+
+    id: Mapped[Key]
+    version: Mapped[int] = mapped_column(default=0, sort_order=1)
+    claimed: Mapped[bool] = mapped_column(default=False, sort_order=1)
+    # When the sweeper may enqueue it again. NULL means that no task has anything to do, as in a dry run.
+    next_step_at: Mapped[Time | None] = mapped_column(sort_order=1)
+    # Errors in a row.
+    errors: Mapped[int] = mapped_column(default=0, sort_order=1)
+
+
+class Deletion(Work):
+    __tablename__ = "node_deletions"
+    __table_args__ = (
+        _partial("uq_node_deletions_open", "node_uid", "dry_run", where="finished_at IS NULL", unique=True),
+        _partial("ix_node_deletions_open", "node_group", "phase", where="finished_at IS NULL"),
+        _due(__tablename__),
+        _NEVER_REUSE_IDS,
+    )
+
+    node_name: Mapped[str] = mapped_column(index=True)
+    node_uid: Mapped[str]
+    node_group: Mapped[str]
+    provider_id: Mapped[str]
+    state: Mapped[State]
+    reason: Mapped[str]
+    detail: Mapped[str] = mapped_column(default="")
+    utilization: Mapped[float | None]
+    dry_run: Mapped[bool] = mapped_column(default=False)
+    needs_drain: Mapped[bool] = mapped_column(default=False)
+    # For the UID of each pod that the plan found room for: "namespace/name -> node".
+    moves: Mapped[dict[str, str]] = mapped_column(default=dict)
+    outcome: Mapped[str] = mapped_column(default="")
+    batch_id: Mapped[int | None] = mapped_column(ID, index=True)
+    calls: Mapped[int] = mapped_column(default=0)
+    created_at: Mapped[Time] = mapped_column(index=True)
+    tainted_at: Mapped[Time | None]
+    drained_at: Mapped[Time | None]
+    finished_at: Mapped[Time | None]
+    state_since: Mapped[Time]
+    deadline_at: Mapped[Time | None]
+    phase: Mapped[Phase | None]
+    phase_since: Mapped[Time]
+    waiting_for: Mapped[str] = mapped_column(default="")
+    # When its last sound step asked to go on. Unlike next_step_at, sweeps and claims leave it alone.
+    wait_until: Mapped[Time]
+    # The state that a rollback ends in.
+    ends_as: Mapped[State | None]
+
+
+class DeletionEvent(Base):
+    """A transition, or with equal states a note."""
+
+    __tablename__ = "deletion_events"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+
+    id: Mapped[Key]
+    deletion_id: Mapped[int] = _child_of("node_deletions", index=True)
+    at: Mapped[Time]
+    from_state: Mapped[State | None]
+    to_state: Mapped[State]
+    message: Mapped[str]
+    # The operator, if one caused it.
+    actor: Mapped[str] = mapped_column(default="")
+
+    deletion: Mapped[Deletion] = relationship()
+
+
+class Batch(Base):
+    """One cloud call, recorded before it is sent."""
+
+    __tablename__ = "deletion_batches"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+
+    id: Mapped[Key]
+    node_group: Mapped[str]
+    size: Mapped[int]
+    outcome: Mapped[CallOutcome]
+    error: Mapped[str] = mapped_column(default="")
+    created_at: Mapped[Time] = mapped_column(index=True)
+    send_by: Mapped[Time]
+    answered_at: Mapped[Time | None]
+    # After this the call can no longer land, and reads show whatever it did.
+    settles_at: Mapped[Time]
+
+
+class BatchMember(Base):
+    __tablename__ = "batch_members"
+
+    batch_id: Mapped[int] = _child_of("deletion_batches", primary_key=True)
+    deletion_id: Mapped[int] = _child_of("node_deletions", primary_key=True, index=True)
+    outcome: Mapped[CallOutcome]
+
+
+class Eviction(Work):
+    """One pod's eviction, however many requests it took. Only those that rebalance are claimed by themselves."""
+
+    __tablename__ = "evictions"
+    __table_args__ = (Index(None, "namespace", "pod_name"), _due(__tablename__), _NEVER_REUSE_IDS)
+
+    deletion_id: Mapped[int | None] = _child_of("node_deletions", index=True)
+    node_name: Mapped[str]
+    node_group: Mapped[str]
+    namespace: Mapped[str]
+    pod_name: Mapped[str]
+    pod_uid: Mapped[str] = mapped_column(index=True)
+    state: Mapped[EvictionState]
+    reason: Mapped[EvictionReason]
+    detail: Mapped[str] = mapped_column(default="")
+    dry_run: Mapped[bool] = mapped_column(default=False)
+    priority: Mapped[int | None]
+    pod_grace_seconds: Mapped[int] = mapped_column(ID)
+    grace_seconds: Mapped[int] = mapped_column(ID)
+    attempts: Mapped[int] = mapped_column(default=0)
+    # The last refusal, and the budget behind it.
+    error: Mapped[str] = mapped_column(default="")
+    budget: Mapped[str] = mapped_column(default="")
+    created_at: Mapped[Time]
+    evicted_at: Mapped[Time | None]
+    updated_at: Mapped[Time] = mapped_column(index=True)
+    # What its replacement will need, for the planner.
+    shape: Mapped[str]
+
+
+class ScaleUp(Work):
+    __tablename__ = "scale_ups"
+    __table_args__ = (
+        _partial("ix_scale_ups_open", "node_group", where="finished_at IS NULL"),
+        _due(__tablename__),
+        _NEVER_REUSE_IDS,
+    )
+
+    node_group: Mapped[str]
+    state: Mapped[GrowthState]
+    detail: Mapped[str]
+    dry_run: Mapped[bool] = mapped_column(default=False)
+    delta: Mapped[int]
+    size_before: Mapped[int]
+    taken_back: Mapped[int] = mapped_column(default=0)
+    outcome: Mapped[str] = mapped_column(default="")
+    # Instance IDs: those there before the call, those put down to it, and those of them that became nodes.
+    instances_before: Mapped[list[str]] = mapped_column(default=list)
+    instances: Mapped[list[str]] = mapped_column(default=list)
+    registered: Mapped[list[str]] = mapped_column(default=list)
+    created_at: Mapped[Time] = mapped_column(index=True)
+    called_at: Mapped[Time | None]
+    settles_at: Mapped[Time | None]
+    finished_at: Mapped[Time | None]
+    deadline_at: Mapped[Time | None]
+
+
+class ScaleUpPod(Base):
+    __tablename__ = "scale_up_pods"
+
+    scale_up_id: Mapped[int] = _child_of("scale_ups", primary_key=True)
+    pod_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
+    namespace: Mapped[str]
+    pod_name: Mapped[str]
+
+    scale_up: Mapped[ScaleUp] = relationship()
+
+
+class ScaleUpEvent(Base):
+    __tablename__ = "scale_up_events"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+
+    id: Mapped[Key]
+    scale_up_id: Mapped[int] = _child_of("scale_ups", index=True)
+    at: Mapped[Time]
+    from_state: Mapped[GrowthState | None]
+    to_state: Mapped[GrowthState]
+    message: Mapped[str]
+
+    scale_up: Mapped[ScaleUp] = relationship()
+
+
+class Failure(Base):
+    __tablename__ = "failures"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+
+    id: Mapped[Key]
+    deletion_id: Mapped[int | None] = _child_of("node_deletions", index=True)
+    scale_up_id: Mapped[int | None] = _child_of("scale_ups", index=True)
+    node_name: Mapped[str] = mapped_column(default="")
+    node_group: Mapped[str] = mapped_column(default="")
+    step: Mapped[str]
+    attempt: Mapped[int]
+    error: Mapped[str]
+    at: Mapped[Time] = mapped_column(index=True)
+
+
+class OperatorAction(Base):
+    __tablename__ = "operator_actions"
+    __table_args__ = (_partial("ix_operator_actions_open", "action", where="settled_at IS NULL"), _NEVER_REUSE_IDS)
+
+    id: Mapped[Key]
+    at: Mapped[Time]
+    actor: Mapped[str]
+    action: Mapped[str]
+    target: Mapped[str] = mapped_column(default="")
+    reason: Mapped[str] = mapped_column(default="")
+    # A request to remove a node stays open until the loop starts the deletion, or says why it won't.
+    settled_at: Mapped[Time | None]
+    result: Mapped[str] = mapped_column(default="")
+    deletion_id: Mapped[int | None] = mapped_column(ID)
+
+
+class MarkChange(Work):
+    """A change to the marks of a node that has no deletion. The row goes when it is done."""
+
+    __tablename__ = "mark_changes"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+
+    node_name: Mapped[str]
+    node_uid: Mapped[str] = mapped_column(unique=True)
+    node_group: Mapped[str]
+    action: Mapped[MarkAction]
+    # Drains planned at or after its creation evict nothing until it is done.
+    urgent: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[Time]
+
+
+class NodeGroup(Base):
+    __tablename__ = "node_groups"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    min_size: Mapped[int]
+    max_size: Mapped[int]
+    lock_token: Mapped[str] = mapped_column(default="")
+    lock_expires_at: Mapped[Time] = mapped_column(default=0.0)
+    # No other change is sent before then, since the last may still land.
+    settles_at: Mapped[Time] = mapped_column(default=0.0)
+    changed_at: Mapped[Time] = mapped_column(default=0.0)
+    grown_at: Mapped[Time | None]
+    shrunk_at: Mapped[Time | None]
+    failed_at: Mapped[Time | None]
+    backoff_count: Mapped[int] = mapped_column(default=0)
+    backoff_until: Mapped[Time | None]
+
+
+class NodeSetback(Base):
+    """How often a node's deletion failed or was cancelled. The row goes with the node."""
+
+    __tablename__ = "node_setbacks"
+
+    node_uid: Mapped[str] = mapped_column(primary_key=True)
+    count: Mapped[int]
+    last_at: Mapped[Time]
+
+
+class Loop(Base):
+    """The lease, and what its holder last stored. A dry run has a row of its own, which no worker obeys."""
+
+    __tablename__ = "loops"
+
+    mode: Mapped[Mode] = mapped_column(primary_key=True)
+    holder: Mapped[str] = mapped_column(default="")
+    lease_expires_at: Mapped[Time] = mapped_column(default=0.0)
+    policy: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    planned_at: Mapped[Time | None]
+    error: Mapped[str] = mapped_column(default="")
+    node_count: Mapped[int] = mapped_column(default=0)
+    pod_count: Mapped[int] = mapped_column(default=0)
+
+
+class LoopDocument(Base):
+    """The planner's memory or last report, as JSON. Apart from the lease, which is read and written far more often."""
+
+    __tablename__ = "loop_documents"
+
+    mode: Mapped[Mode] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    body: Mapped[str]
+
+
+class Installation(Base):
+    """One row."""
+
+    __tablename__ = "installation"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    cluster_uid: Mapped[str | None]
+    paused: Mapped[bool]
+    growth_paused: Mapped[bool]
+
+
+class Counter(Base):
+    """Totals for /metrics, which outlast restarts and pruning."""
+
+    __tablename__ = "counters"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    # A JSON object with sorted keys.
+    labels: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]
+
+
+class SchemaRevision(Base):
+    """For each migration, the oldest one whose code still works on its schema."""
+
+    __tablename__ = "schema_revisions"
+
+    revision: Mapped[str] = mapped_column(primary_key=True)
+    works_with: Mapped[str]
