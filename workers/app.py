@@ -1,0 +1,50 @@
+"""The Celery app. It reads its settings from the environment when it is first used.
+
+Messages are hints. Each may be lost, doubled or late, because SQL holds the state and the sweeper sends again.
+"""
+
+import os
+from typing import Any
+
+from celery import Celery, signals
+from kombu import Queue
+
+from ebbtide import logs
+from ebbtide.settings.environment import from_environment
+from ebbtide.settings.locations import redis_url
+from workers import broker
+from workers.queues import ACTIONS, LOOP, Task
+
+app = Celery("ebbtide", include=["workers.tasks", "scheduler.tasks"])
+
+
+def _configuration() -> dict[str, Any]:
+    return broker.celery_options(redis_url(from_environment(os.environ))) | {
+        "broker_connection_max_retries": None,
+        "broker_connection_retry_on_startup": True,
+        "broker_transport_options": {
+            "visibility_timeout": 120,
+            "socket_timeout": broker.SOCKET_SECONDS,
+            "socket_connect_timeout": broker.SOCKET_SECONDS,
+        },
+        "task_queues": [Queue(name, routing_key=name) for name in (ACTIONS, LOOP)],
+        "task_default_queue": ACTIONS,
+        "task_routes": {Task.LOOP.value: {"queue": LOOP}},
+        "task_ignore_result": True,
+        "task_publish_retry_policy": {"max_retries": 1, "interval_start": 0},
+        "worker_pool": "threads",
+        "worker_concurrency": 16,
+        "worker_prefetch_multiplier": 2,
+        "worker_send_task_events": True,
+        "worker_disable_rate_limits": True,
+        "worker_redirect_stdouts": False,
+        "timezone": "UTC",
+    }
+
+
+app.add_defaults(_configuration)
+
+
+@signals.setup_logging.connect  # type: ignore[untyped-decorator]
+def _log_as_ebbtide_does(**_: Any) -> None:
+    logs.configure(from_environment(os.environ))

@@ -1,0 +1,192 @@
+"""A task's exclusive hold on some rows, and perhaps on their group's lock.
+
+A step reads the world with no transaction open, says with `then` what should become of each row, and those changes
+are stored together when it ends, for the rows that it still holds.
+"""
+
+import logging
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from sqlalchemy import select, update
+
+from ebbtide.errors import EbbtideError
+from ebbtide.providers.base import Provider
+from models import loops
+from models.database import Transaction
+from models.states import Phase
+from models.tables import Deletion, Eviction, MarkChange, NodeGroup, ScaleUp
+from workers import group_lock, messages
+from workers.runtime import Mandate, Runtime
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", Deletion, ScaleUp, Eviction, MarkChange)
+
+CLAIM_SECONDS = 6.0
+# The holder stops sending this long before anybody else may start.
+_MARGIN_SECONDS = 1.0
+
+
+class Withheld(Exception):
+    """A request was not sent, because the claim or the leave to act had run out. Nothing failed."""
+
+
+def matching(tx: Transaction, kind: type[R], refs: messages.Refs) -> list[R]:
+    """The rows that a message names, if nobody has claimed or changed them since it was sent."""
+    versions = {ref[0]: ref[1] for ref in refs}
+    rows = tx.session.scalars(select(kind).where(kind.id.in_(versions)).order_by(kind.id))
+    return [row for row in rows if row.version == versions[row.id] and row.next_step_at is not None]
+
+
+class Claim(Generic[R]):
+    def __init__(
+        self, runtime: Runtime, tx: Transaction, mandate: Mandate, rows: Sequence[R], lock: NodeGroup | None = None
+    ) -> None:
+        self.runtime, self.mandate, self.settings = runtime, mandate, mandate.settings
+        self.rows: list[R] = list(rows)
+        self.group_id = rows[0].node_group
+        # The database's time at the claim. Every read that the step makes is later than this.
+        self.at, self._began = tx.now, tx.began
+        self._kind: type[R] = type(rows[0])
+        self._changes: dict[int, list[Callable[[Transaction, R], None]]] = defaultdict(list)
+        self._epilogues: list[Callable[[Transaction], None]] = []
+        for row in rows:
+            row.version, row.claimed, row.next_step_at = row.version + 1, True, tx.now + CLAIM_SECONDS
+        self._versions: dict[int, int] = {row.id: row.version for row in rows}
+        self._good_until = tx.began + CLAIM_SECONDS - _MARGIN_SECONDS
+        self._token = ""
+        if lock is not None:
+            self._token = lock.lock_token = uuid.uuid4().hex
+            lock.lock_expires_at = tx.now + CLAIM_SECONDS
+
+    @property
+    def provider(self) -> Provider:
+        return self.runtime.provider(self.settings)
+
+    def now(self) -> float:
+        """The database's time, without asking it."""
+        return self.at + time.monotonic() - self._began
+
+    def check(self, row_id: int) -> None:
+        """Called last before a request leaves."""
+        if row_id not in self._versions or time.monotonic() > self._good_until:
+            raise Withheld("the claim ran out")
+
+    def held(self, tx: Transaction) -> dict[int, R]:
+        """The rows as they are now, less those that were taken away."""
+        refs = [[row_id, version] for row_id, version in self._versions.items()]
+        return {row.id: row for row in matching(tx, self._kind, refs)}
+
+    def held_ids(self, tx: Transaction) -> set[int]:
+        kind = self._kind
+        found = tx.session.execute(select(kind.id, kind.version).where(kind.id.in_(self._versions)))
+        return {row_id for row_id, version in found if self._versions[row_id] == version}
+
+    def locked_group(self, tx: Transaction) -> NodeGroup:
+        group = tx.session.get_one(NodeGroup, self.group_id)
+        if not self._has_lock(tx, group):
+            raise Withheld("the group's lock ran out")
+        return group
+
+    def renew(self, tx: Transaction) -> None:
+        kind = self._kind
+        self._versions = {row_id: self._versions[row_id] for row_id in self.held_ids(tx)}
+        until = tx.now + CLAIM_SECONDS
+        tx.session.execute(update(kind).where(kind.id.in_(self._versions)).values(next_step_at=until))
+        if self._token and self._has_lock(tx, group := tx.session.get_one(NodeGroup, self.group_id)):
+            group.lock_expires_at = until
+        if loops.leased(tx):
+            tx.after_commit.append(lambda: setattr(self, "_good_until", tx.began + CLAIM_SECONDS - _MARGIN_SECONDS))
+
+    def then(self, row: R, change: Callable[[Transaction, R], None]) -> None:
+        self._changes[row.id].append(change)
+
+    def finally_record(self, record: Callable[[Transaction], None]) -> None:
+        """For what happened in the world, which is stored even if the claim is lost."""
+        self._epilogues.append(record)
+
+    def undecided(self) -> list[R]:
+        return [row for row in self.rows if row.id not in self._changes]
+
+    @contextmanager
+    def running(
+        self,
+        on_error: Callable[[Transaction, R, Exception], None],
+        on_stored: Callable[[Transaction, Sequence[R]], None] | None = None,
+    ) -> Iterator[None]:
+        """Runs the step. An error that escapes it is every undecided row's."""
+        self._on_error: Callable[[Transaction, R, Exception], None] = on_error
+        self.runtime.heartbeat.add(self)
+        try:
+            try:
+                yield
+            except Exception as error:
+                self.blame(self.undecided(), error)
+            self._finish(on_stored)
+        finally:
+            self.runtime.heartbeat.remove(self)
+
+    @contextmanager
+    def alone(self, row: R) -> Iterator[None]:
+        """An error in here is this row's, and the step goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.blame([row], error)
+
+    def blame(self, rows: Sequence[R], error: Exception) -> None:
+        if not isinstance(error, EbbtideError | Withheld):
+            log.error("unexpected error", exc_info=error, extra={"group": self.group_id})
+        for row in rows:
+            if isinstance(error, Withheld):
+                self.then(row, _again_soon)
+            else:
+                self.then(row, lambda tx, fresh: self._on_error(tx, fresh, error))
+
+    def _has_lock(self, tx: Transaction, group: NodeGroup) -> bool:
+        return group.lock_token == self._token and group.lock_expires_at > tx.now
+
+    def _finish(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
+        with self.runtime.database.write() as tx:
+            for record in self._epilogues:
+                record(tx)
+            rows = list(self.held(tx).values())
+            with tx.session.no_autoflush:
+                for row in rows:
+                    row.version, row.claimed = row.version + 1, False
+                    for change in self._changes.get(row.id, [_again_soon]):
+                        change(tx, row)
+            # A node in a window is woken by the flush.
+            messages.enqueue(tx, [row for row in rows if not _is_in_window(row, tx.now)])
+            if on_stored:
+                on_stored(tx, rows)
+            if self._token:
+                group_lock.release(tx, self.group_id, self._token, rows)
+
+
+def _again_soon(tx: Transaction, row: R) -> None:
+    row.next_step_at = tx.now + 0.5
+
+
+def _is_in_window(row: messages.Row, now: float) -> bool:
+    return isinstance(row, Deletion) and row.phase is Phase.WINDOW and row.wait_until > now
+
+
+def take(
+    runtime: Runtime, choose: Callable[[Transaction, Mandate], Sequence[R]], *, lock: bool = False
+) -> Claim[R] | None:
+    """Claims the rows that `choose` picks, all of one group; with `lock`, only if that group's lock is free."""
+    cluster_uid = runtime.cluster_uid
+    with runtime.database.write() as tx:
+        loops.require_cluster(tx, cluster_uid)
+        if (mandate := runtime.mandate(tx)) is None or not (rows := choose(tx, mandate)):
+            return None
+        if not lock:
+            return Claim(runtime, tx, mandate, rows)
+        group = tx.session.get_one(NodeGroup, rows[0].node_group)
+        return Claim(runtime, tx, mandate, rows, group) if group_lock.is_free(group, tx.now) else None

@@ -1,0 +1,106 @@
+"""After a cloud call: read the provider until each instance is gone, or is known to have been left running."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import select, update
+
+from ebbtide.backoff import doubling
+from ebbtide.providers.base import Group, InstanceState, Provider, instance_key
+from models import deletions
+from models.database import Transaction
+from models.states import CallOutcome, Phase, State
+from models.tables import Batch, BatchMember, Deletion, NodeGroup
+from workers import claims, outcomes
+from workers.messages import Refs
+from workers.queues import Task
+from workers.runtime import Mandate, Runtime
+
+MOST_CALLS = 5
+
+
+def is_awaited(row: Deletion) -> bool:
+    return row.phase in (Phase.UNSURE, Phase.ACCEPTED)
+
+
+def is_alive(row: Deletion, group: Group) -> bool:
+    instance = group.instances.get(instance_key(row.provider_id))
+    return instance is not None and instance.state is not InstanceState.DELETING
+
+
+def shortest_poll(provider: Provider) -> float:
+    """A cloud that is slow to show changes is also one that limits reads."""
+    return provider.settle_seconds / 8
+
+
+def accept(tx: Transaction, row: Deletion, pause: float = 0.0) -> None:
+    tx.session.get_one(NodeGroup, row.node_group).shrunk_at = tx.now
+    row.errors = 0
+    deletions.wait(tx, row, pause, "the instance to go", Phase.ACCEPTED)
+
+
+def record_members(tx: Transaction, batch_id: int, deletion_ids: list[int], outcome: CallOutcome) -> None:
+    members = update(BatchMember).where(BatchMember.batch_id == batch_id, BatchMember.deletion_id.in_(deletion_ids))
+    tx.session.execute(members.values(outcome=outcome))
+
+
+def latest_batches(tx: Transaction, rows: Sequence[Deletion]) -> dict[int | None, Batch]:
+    batches = tx.session.scalars(select(Batch).where(Batch.id.in_({row.batch_id for row in rows})))
+    return {batch.id: batch for batch in batches}
+
+
+def confirm(runtime: Runtime, refs: Refs) -> None:
+    def choose(tx: Transaction, _: Mandate) -> Sequence[Deletion]:
+        if not (named := claims.matching(tx, Deletion, refs)):
+            return []
+        # One read answers for the whole group, so its rows travel together from here on.
+        rows = deletions.open_rows(tx, group=named[0].node_group)
+        return list({*named, *(row for row in rows if is_awaited(row) and not row.claimed)})
+
+    if not (claim := claims.take(runtime, choose)):
+        return
+    with outcomes.step(claim, Task.CONFIRM):
+        with runtime.database.read() as tx:
+            batches = latest_batches(tx, claim.rows)
+        group = claim.provider.read(claim.group_id)
+        youngest = claim.at - max(row.phase_since for row in claim.rows)
+        pause = outcomes.poll_seconds(youngest, shortest_poll(claim.provider), 15.0)
+        learned: dict[tuple[int, CallOutcome], list[int]] = defaultdict(list)
+        for row in claim.rows:
+            batch = batches[row.batch_id]
+            # The read must have begun after the call could last land, so the time of the claim counts.
+            left_running = row.phase is Phase.UNSURE and is_alive(row, group) and claim.at >= batch.settles_at
+            if left_running:
+                learned[batch.id, CallOutcome.REFUSED].append(row.id)
+                claim.then(row, partial(_try_again, batch.error))
+                continue
+            if not is_alive(row, group):
+                learned[batch.id, CallOutcome.ACCEPTED].append(row.id)
+            claim.then(row, partial(_keep_watching, group, pause))
+        claim.finally_record(partial(_record_learned, learned))
+
+
+def _record_learned(learned: dict[tuple[int, CallOutcome], list[int]], tx: Transaction) -> None:
+    for (batch_id, outcome), deletion_ids in learned.items():
+        record_members(tx, batch_id, deletion_ids, outcome)
+
+
+def _try_again(error: str, tx: Transaction, row: Deletion) -> None:
+    if row.state is State.STUCK or row.calls >= MOST_CALLS:
+        why = f"the instance is still running after {row.calls} calls: {error or 'no answer was recorded'}"
+        deletions.roll_back(tx, row, why, State.FAILED)
+    else:
+        outcomes.wait(doubling(1.0, row.calls, 30.0), "another cloud call", Phase.QUEUED)(tx, row)
+
+
+def _keep_watching(group: Group, pause: float, tx: Transaction, row: Deletion) -> None:
+    if row.phase is Phase.UNSURE and not is_alive(row, group):
+        accept(tx, row)
+    if instance_key(row.provider_id) not in group.instances:
+        deletions.move(tx, row, State.DELETED, "the instance is gone")
+    elif row.state is State.DELETING and row.phase is Phase.ACCEPTED and outcomes.is_overdue(row, tx.now):
+        state = group.instances[instance_key(row.provider_id)].state
+        outcomes.give_up_waiting(tx, row, f"the cloud accepted the call, but the instance is still {state}")
+    else:
+        outcomes.wait(pause, "the instance to go" if row.phase is Phase.ACCEPTED else "the call to settle")(tx, row)

@@ -1,0 +1,128 @@
+"""The cloud call that deletes: take the group's lock, look again, record the batch, and only then send it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import update
+
+from ebbtide.providers.base import Group, Refused, Target
+from models import deletions
+from models.database import Transaction
+from models.states import CallOutcome, Phase, State
+from models.tables import Batch, BatchMember, Deletion, NodeGroup
+from workers import claims, confirm, group_lock, outcomes, second_look
+from workers.claims import Claim, Withheld
+from workers.permit import SEND_SECONDS, CallPermit
+from workers.queues import Task
+from workers.runtime import Mandate, Runtime
+
+Members = list[tuple[Deletion, Target]]
+
+
+def delete(runtime: Runtime, group_id: str) -> None:
+    with runtime.database.read() as tx:
+        mandate, stored = runtime.mandate(tx), tx.session.get(NodeGroup, group_id)
+        if mandate is None or stored is None or not group_lock.is_free(stored, tx.now):
+            return
+    settings = mandate.settings
+    most = runtime.provider(settings).max_batch if settings.node_deletion_batcher_interval > 0 else 1
+
+    def choose(tx: Transaction, _: Mandate) -> Sequence[Deletion]:
+        return [] if group_lock.growth_is_first(tx, group_id) else group_lock.queued(tx, group_id, most)
+
+    if not (claim := claims.take(runtime, choose, lock=True)):
+        return
+    with outcomes.step(claim, Task.DELETE):
+        if not (rows := outcomes.cleared_to_go_on(claim, Task.DELETE)):
+            return
+        group = claim.provider.read(group_id)
+        members = second_look.passing(claim, rows, group)
+        with runtime.database.write() as tx:
+            members = _within_minimum(tx, claim, members, group)
+            batch = _record_batch(tx, claim, members) if members else None
+        if batch:
+            _call(claim, group, batch, members)
+
+
+def _within_minimum(tx: Transaction, claim: Claim[Deletion], members: Members, group: Group) -> Members:
+    claim.locked_group(tx)
+    mandate = claim.runtime.mandate(tx)
+    if mandate is None or mandate.paused:
+        raise Withheld
+    held = claim.held_ids(tx)
+    # If only some can go, let it be those whose pods have been disturbed already.
+    members = sorted((member for member in members if member[0].id in held), key=lambda m: not m[0].needs_drain)
+    room, minimum = second_look.above_minimum(tx, group)
+    for row, _ in members[room:]:
+        claim.then(row, outcomes.abort(f"group {group.id} would fall below its minimum of {minimum}"))
+    return members[:room]
+
+
+def _record_batch(tx: Transaction, claim: Claim[Deletion], members: Members) -> Batch:
+    batch = Batch(
+        node_group=claim.group_id,
+        size=len(members),
+        outcome=CallOutcome.UNKNOWN,
+        created_at=tx.now,
+        send_by=tx.now + SEND_SECONDS,
+        settles_at=tx.now,
+    )
+    tx.session.add(batch)
+    tx.session.flush()
+    held = claim.held(tx)
+    for row in (held[member.id] for member, _ in members):
+        claim_ends = row.next_step_at
+        if row.state is State.DELETING:
+            deletions.note(tx, row, f"tried again in batch {batch.id}")
+        else:
+            deletions.move(tx, row, State.DELETING, f"in batch {batch.id}")
+        deletions.wait(tx, row, 0, "the cloud's answer", Phase.UNSURE)
+        row.deadline_at = row.state_since + claim.settings.max_node_deletion_time
+        row.batch_id, row.calls, row.next_step_at = batch.id, row.calls + 1, claim_ends
+        tx.session.add(BatchMember(batch_id=batch.id, deletion_id=row.id, outcome=CallOutcome.UNKNOWN))
+    return batch
+
+
+def _call(claim: Claim[Deletion], group: Group, batch: Batch, members: Members) -> None:
+    def record_settling(tx: Transaction, at: float) -> None:
+        tx.session.execute(update(Batch).where(Batch.id == batch.id).values(settles_at=at))
+
+    ids = {row.id for row, _ in members}
+    permit = CallPermit(claim, ids, batch.send_by, lambda mandate: mandate.paused, record_settling)
+    try:
+        errors = claim.provider.delete(group, [target for _, target in members], permit)
+        outcome = CallOutcome.PARTIAL if errors else CallOutcome.ACCEPTED
+    except Exception as error:
+        errors = {target.instance_id: str(error) or type(error).__name__ for _, target in members}
+        outcome = CallOutcome.REFUSED if isinstance(error, Refused) else CallOutcome.UNKNOWN
+        if isinstance(error, Withheld) and not permit.granted:
+            outcome = CallOutcome.UNSENT
+    accepted = [row.id for row, target in members if target.instance_id not in errors]
+
+    def record_reply(tx: Transaction) -> None:
+        stored = tx.session.get_one(Batch, batch.id)
+        stored.outcome, stored.answered_at, stored.error = outcome, tx.now, next(iter(errors.values()), "")
+        permit.close(tx, certain=outcome not in (CallOutcome.UNKNOWN, CallOutcome.PARTIAL))
+        if outcome is CallOutcome.UNSENT:
+            confirm.record_members(tx, batch.id, list(ids), outcome)
+        confirm.record_members(tx, batch.id, accepted, CallOutcome.ACCEPTED)
+
+    claim.finally_record(record_reply)
+    pause = confirm.shortest_poll(claim.provider)
+    for row, target in members:
+        if target.instance_id not in errors:
+            claim.then(row, partial(confirm.accept, pause=pause))
+        elif outcome is CallOutcome.UNSENT:
+            claim.then(row, _requeue)
+        else:
+            claim.then(row, partial(_doubt, errors[target.instance_id], pause))
+
+
+def _requeue(tx: Transaction, row: Deletion) -> None:
+    row.calls -= 1
+    deletions.wait(tx, row, 0.5, "its cloud call", Phase.QUEUED)
+
+
+def _doubt(error: str, pause: float, tx: Transaction, row: Deletion) -> None:
+    deletions.record_failure(tx, row, Task.DELETE.step, row.calls, error)
+    deletions.wait(tx, row, pause, f"the cloud to show what came of: {error}")

@@ -1,0 +1,30 @@
+"""Tiers, grace periods and time limits of a drain."""
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.leaving import STOP_SLACK_SECONDS
+from ebbtide.settings import Settings
+
+# Stands in for a cap of 0, which means none.
+_UNCAPPED_SECONDS = 24 * 3600
+
+
+def _tiers(settings: Settings) -> list[tuple[int, int]]:
+    tiers = sorted(settings.drain_priority_config) or [(0, settings.max_graceful_termination_sec)]
+    return [(priority, cap or _UNCAPPED_SECONDS) for priority, cap in tiers]
+
+
+def tier_of(pod: Pod, settings: Settings) -> tuple[int, int]:
+    """The priority and grace cap of the highest tier that is not above the pod, or else of the lowest."""
+    tiers = _tiers(settings)
+    return max((tier for tier in tiers if tier[0] <= (pod.shape.priority or 0)), default=tiers[0])
+
+
+def grace_seconds(pod: Pod, settings: Settings) -> int:
+    return min(pod.shape.grace_seconds, tier_of(pod, settings)[1])
+
+
+def longest_drain(settings: Settings) -> float:
+    """Every wait of a drain, each to its own limit, and as much again for DaemonSet pods and slow servers."""
+    tiers = sum(settings.max_pod_eviction_time + 2 * (cap + STOP_SLACK_SECONDS) for _, cap in _tiers(settings))
+    others = settings.max_volume_detach_time + settings.node_deletion_delay_timeout
+    return settings.node_delete_delay_after_taint + tiers + others

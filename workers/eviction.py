@@ -1,0 +1,109 @@
+"""The one way in which pods are evicted, for drains and rebalancing alike: record, send, record the answer."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import groupby
+from typing import TypeVar
+
+from ebbtide.cluster import api
+from ebbtide.cluster.api import Answer, EvictionReply
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.leaving import eviction_rank
+from models import evictions
+from models.database import Transaction
+from models.states import EvictionReason, EvictionState
+from models.tables import Deletion, Eviction
+from workers import drain_limits
+from workers.claims import Claim, Withheld
+
+C = TypeVar("C", Deletion, Eviction)
+# An eviction, and the ID of the claimed row that it is done for.
+Job = tuple[int, Eviction]
+# One node's evictions, rank by rank.
+Ranks = list[list[Job]]
+
+_BUDGET = re.compile(r"The disruption budget (\S+)")
+_STATES = {
+    Answer.EVICTED: EvictionState.EVICTED,
+    Answer.GONE: EvictionState.GONE,
+    Answer.LEAVING: EvictionState.GONE,
+    Answer.REFUSED: EvictionState.REFUSED,
+}
+
+
+def by_rank(owner_id: int, pods: Sequence[tuple[Pod, Eviction]]) -> Ranks:
+    ordered = sorted(pods, key=lambda pair: eviction_rank(pair[0]))
+    ranks = groupby(ordered, key=lambda pair: eviction_rank(pair[0]))
+    return [[(owner_id, row) for _, row in rank] for _, rank in ranks]
+
+
+def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
+    """Sends the nodes side by side. Each rank is answered before its node's next is sent.
+
+    A budget's refusal holds up nothing. Any other, or silence, leaves that node's later ranks for another step.
+    The rows are changed in place.
+    """
+    remaining = [list(ranks) for ranks in nodes if ranks]
+    sent: list[tuple[Job, EvictionState, Future[EvictionReply]]] = []
+    while remaining or sent:
+        with claim.runtime.database.write() as tx:
+            for (_, row), before, reply in sent:
+                _record_reply(tx, row, before, reply)
+            troubled = {job[1].node_name for job, _, _ in sent if _holds_up_others(job[1])}
+            remaining = [ranks for ranks in remaining if ranks[0][0][1].node_name not in troubled]
+            intents = _record_intents(tx, claim, [job for ranks in remaining for job in ranks.pop(0)])
+        remaining = [ranks for ranks in remaining if ranks] if intents else []
+        replies = claim.runtime.each(partial(_send, claim), [job for job, _ in intents])
+        sent = [(job, before, reply) for (job, before), reply in zip(intents, replies, strict=True)]
+
+
+def _record_intents(tx: Transaction, claim: Claim[C], jobs: list[Job]) -> list[tuple[Job, EvictionState]]:
+    mandate = claim.runtime.mandate(tx) if jobs else None
+    if mandate is None or mandate.paused:
+        return []
+    held = claim.held_ids(tx)
+    intents = [(job, job[1].state) for job in jobs if job[0] in held]
+    for (_, row), _ in intents:
+        row.attempts += 1
+        _store(tx, row, EvictionState.REQUESTED)
+    return intents
+
+
+def _send(claim: Claim[C], job: Job) -> EvictionReply:
+    owner_id, row = job
+    client, check = claim.runtime.client, partial(claim.check, owner_id)
+    return api.evict(client, row.namespace, row.pod_name, row.pod_uid, row.grace_seconds, check)
+
+
+def _record_reply(tx: Transaction, row: Eviction, before: EvictionState, sent: Future[EvictionReply]) -> None:
+    if isinstance(sent.exception(), Withheld):
+        row.attempts, row.budget = row.attempts - 1, ""
+        _store(tx, row, before)
+        return
+    reply = EvictionReply(Answer.UNKNOWN, str(sent.exception())) if sent.exception() else sent.result()
+    if reply.message:
+        budget = _BUDGET.match(reply.message)
+        row.error, row.budget = reply.message, budget[1] if budget else ""
+    _store(tx, row, _STATES.get(reply.answer, EvictionState.REQUESTED))
+
+
+def _store(tx: Transaction, row: Eviction, state: EvictionState) -> None:
+    tx.session.add(row)
+    evictions.move(tx, row, state)
+
+
+def _holds_up_others(row: Eviction) -> bool:
+    done = row.state in (EvictionState.EVICTED, EvictionState.GONE)
+    return not done and not (row.state is EvictionState.REFUSED and row.budget)
+
+
+def for_drain(claim: Claim[Deletion], row: Deletion, pod: Pod, reason: EvictionReason) -> Eviction:
+    """A record that is stored once its eviction is first sent."""
+    grace = drain_limits.grace_seconds(pod, claim.settings)
+    record = evictions.describe(pod, row.node_group, reason, grace, claim.now())
+    record.deletion_id = row.id
+    if grace < pod.shape.grace_seconds:
+        record.detail = f"its grace period of {pod.shape.grace_seconds} s was cut to {grace} s"
+    return record

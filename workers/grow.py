@@ -1,0 +1,163 @@
+"""Raising a group's size: once, under its lock, from a fresh read, and recorded before it is sent."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from sqlalchemy import update
+
+from ebbtide.backoff import doubling
+from ebbtide.providers.base import Group, InstanceState, Refused
+from ebbtide.settings import Settings
+from models import scale_ups
+from models.database import Transaction
+from models.states import GrowthState
+from models.tables import NodeGroup, ScaleUp
+from workers import claims, confirm, messages, second_look
+from workers.claims import Claim, Withheld
+from workers.permit import SEND_SECONDS, CallPermit
+from workers.queues import Task
+from workers.runtime import Runtime
+
+Change = Callable[[Transaction, ScaleUp], None]
+
+# Reads that fail this often in a row back the group off, so that another is tried.
+_MOST_ERRORS = 4
+
+
+def grow(runtime: Runtime, refs: messages.Refs) -> None:
+    if not (claim := claims.take(runtime, lambda tx, _: claims.matching(tx, ScaleUp, refs), lock=True)):
+        return
+    (row,) = claim.rows
+    with step(claim, Task.GROW):
+        if row.state is GrowthState.CALLING:
+            claim.then(row, partial(_learn_outcome, claim.settings, claim.provider.read(claim.group_id)))
+        elif claim.mandate.growth_paused:
+            claim.then(row, _move(GrowthState.ABORTED, "growth was paused"))
+        elif row.deadline_at is not None and claim.at > row.deadline_at:
+            claim.then(row, _move(GrowthState.ABORTED, "the plan went stale"))
+        else:
+            _increase(claim, row, claim.provider.read(claim.group_id))
+
+
+@contextmanager
+def step(claim: Claim[ScaleUp], task: Task) -> Iterator[None]:
+    before = claim.rows[0].state
+
+    def wake(tx: Transaction, rows: Sequence[ScaleUp]) -> None:
+        if claim.settings.frequent_loops_enabled and any(row.state is not before for row in rows):
+            messages.wake_loop(tx, f"after {task.step}, {messages.label(claim.group_id, rows)}")
+
+    with claim.running(partial(_retry, task, claim.settings), wake):
+        yield
+
+
+def permit_for(claim: Claim[ScaleUp], *, obeys_pause: bool) -> CallPermit[ScaleUp]:
+    (row,) = claim.rows
+
+    def record_settling(tx: Transaction, at: float) -> None:
+        tx.session.execute(update(ScaleUp).where(ScaleUp.id == row.id).values(settles_at=at))
+
+    send_by = claim.now() + SEND_SECONDS
+    return CallPermit(claim, {row.id}, send_by, lambda mandate: obeys_pause and mandate.growth_paused, record_settling)
+
+
+def may_be_behind(tx: Transaction, claim: Claim[ScaleUp], group: Group, expected: int | None = None) -> bool:
+    """Whether a read that followed our last change closely looks as if it had missed it."""
+    if claim.at > claim.locked_group(tx).changed_at + claim.provider.settle_seconds:
+        return False
+    listed = sum(instance.state is not InstanceState.DELETING for instance in group.instances.values())
+    return expected not in (None, group.target_size) or listed > len(second_look.live_instances(tx, group))
+
+
+def _increase(claim: Claim[ScaleUp], row: ScaleUp, group: Group) -> None:
+    with claim.runtime.database.write() as tx:
+        if (stored := claim.held(tx).get(row.id)) is None or may_be_behind(tx, claim, group, row.size_before):
+            claim.then(row, again_in(confirm.shortest_poll(claim.provider)))
+            return
+        size = min(group.target_size + row.delta, group.max_size, claim.locked_group(tx).max_size)
+        if objection := _objection(claim.settings, row, group, size, len(second_look.live_instances(tx, group))):
+            claim.then(row, objection)
+            return
+        claim_ends = stored.next_step_at
+        scale_ups.move(tx, stored, GrowthState.CALLING, f"from {group.target_size} to {size}")
+        stored.size_before, stored.delta = group.target_size, size - group.target_size
+        stored.instances_before, stored.next_step_at = list(group.instances), claim_ends
+        stored.called_at, stored.deadline_at = tx.now, tx.now + scale_ups.STALE_SECONDS
+    permit = permit_for(claim, obeys_pause=True)
+    try:
+        claim.provider.resize(group, size, permit)
+        change, certain = partial(_provision, claim.settings, group, "the cloud accepted"), True
+    except Exception as error:
+        certain = isinstance(error, Refused) or not permit.granted
+        change = partial(_after_error, claim.settings, error, certain)
+    claim.finally_record(partial(permit.close, certain=certain))
+    claim.then(row, change)
+
+
+def _objection(settings: Settings, row: ScaleUp, group: Group, size: int, live: int) -> Change | None:
+    if group.target_size > row.size_before:
+        return _move(GrowthState.ABORTED, f"the group's size has meanwhile become {group.target_size}")
+    if size <= group.target_size:
+        return partial(_fail, settings, "the group is at its maximum")
+    if size < live:
+        return partial(_fail, settings, f"the cloud reports a size of {group.target_size} but lists {live} instances")
+    return None
+
+
+def _after_error(settings: Settings, error: Exception, certain: bool, tx: Transaction, row: ScaleUp) -> None:
+    if isinstance(error, Withheld) and certain:
+        scale_ups.move(tx, row, GrowthState.ABORTED, str(error))
+    elif certain:
+        _fail(settings, str(error), tx, row)
+    else:
+        scale_ups.record_failure(tx, row, Task.GROW.step, 1, str(error))
+        # The lock stays shut until the call has settled, so the step that follows reads its whole effect.
+        row.outcome, row.next_step_at = str(error), tx.session.get_one(NodeGroup, row.node_group).settles_at
+
+
+def _learn_outcome(settings: Settings, group: Group, tx: Transaction, row: ScaleUp) -> None:
+    applied = min(group.target_size - row.size_before, row.delta)
+    if applied > 0:
+        message = f"the cloud applied {applied} of {row.delta}"
+        row.delta = applied
+        _provision(settings, group, message, tx, row)
+    elif row.outcome:
+        scale_ups.back_off(tx, row.node_group, settings)
+        scale_ups.move(tx, row, GrowthState.FAILED, row.outcome)
+    else:
+        scale_ups.move(tx, row, GrowthState.ABORTED, "its worker stopped, and the cloud shows no increase")
+
+
+def _provision(settings: Settings, group: Group | None, message: str, tx: Transaction, row: ScaleUp) -> None:
+    scale_ups.move(tx, row, GrowthState.PROVISIONING, message)
+    row.deadline_at = (row.called_at or tx.now) + scale_ups.provision_seconds(group, settings)
+    row.outcome, row.settles_at = "", max(row.settles_at or 0, tx.now)
+    tx.session.get_one(NodeGroup, row.node_group).grown_at = tx.now
+
+
+def _move(state: GrowthState, message: str) -> Change:
+    return lambda tx, row: scale_ups.move(tx, row, state, message)
+
+
+def again_in(seconds: float) -> Change:
+    return lambda tx, row: setattr(row, "next_step_at", tx.now + seconds)
+
+
+def _fail(settings: Settings, why: str, tx: Transaction, row: ScaleUp) -> None:
+    scale_ups.record_failure(tx, row, Task.GROW.step, 1, why)
+    scale_ups.back_off(tx, row.node_group, settings)
+    scale_ups.move(tx, row, GrowthState.FAILED, why)
+
+
+def _retry(task: Task, settings: Settings, tx: Transaction, row: ScaleUp, error: Exception) -> None:
+    row.errors += 1
+    scale_ups.record_failure(tx, row, task.step, row.errors, str(error))
+    overdue = row.deadline_at is not None and tx.now > row.deadline_at
+    if row.state is GrowthState.CALLING and overdue:
+        _provision(settings, None, "the cloud gives no answer; counted as applied, so as not to buy twice", tx, row)
+    elif overdue or (row.state is GrowthState.PLANNED and row.errors >= _MOST_ERRORS):
+        scale_ups.back_off(tx, row.node_group, settings)
+        scale_ups.move(tx, row, GrowthState.FAILED, "; ".join(filter(None, (row.outcome, str(error)))))
+    else:
+        row.next_step_at = tx.now + doubling(0.5, row.errors, 15.0)

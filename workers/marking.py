@@ -1,0 +1,81 @@
+"""Marks on nodes that have no deletion: soft taints, and leftovers to clear."""
+
+import logging
+from functools import partial
+
+from ebbtide.cluster import api, marks
+from ebbtide.cluster.marks import Mark
+from ebbtide.cluster.objects import Node
+from ebbtide.providers.base import InstanceState, instance_key
+from models.database import Transaction
+from models.states import MarkAction
+from models.tables import MarkChange
+from workers import claims, sight
+from workers.claims import Claim, Withheld
+from workers.messages import Refs
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_SOFT = frozenset({Mark.SOFT_TAINT})
+_REOPENING = (MarkAction.REOPEN, MarkAction.TAKE_OVER)
+
+
+def mark(runtime: Runtime, refs: Refs) -> None:
+    if not (claim := claims.take(runtime, lambda tx, _: claims.matching(tx, MarkChange, refs))):
+        return
+    with claim.running(_drop_failed):
+        running: set[str] = set()
+        if any(row.action in _REOPENING for row in claim.rows):
+            instances = claim.provider.read(claim.group_id).instances
+            running = {key for key, instance in instances.items() if instance.state is not InstanceState.DELETING}
+        nodes = sight.read_nodes(claim, claim.rows)
+        for (row, _), change in zip(nodes, runtime.each(partial(_apply, claim, running), nodes), strict=True):
+            with claim.alone(row):
+                change.result()
+                claim.then(row, _drop)
+
+
+def _apply(claim: Claim[MarkChange], running: set[str], target: tuple[MarkChange, Node | None]) -> None:
+    row, node = target
+    client = claim.runtime.client
+    if node is None:
+        return
+    if row.action is MarkAction.SOFT_TAINT:
+        api.change_node(client, node, lambda now: marks.adding(now, _SOFT, claim.now()), partial(claim.check, row.id))
+    elif row.action is MarkAction.LIFT_SOFT_TAINT:
+        api.change_node(
+            client, node, lambda now: marks.removing(now, marks.claimed(now) & _SOFT), partial(claim.check, row.id)
+        )
+    elif instance_key(node.provider_id) in running:
+        inherited = _left_by_predecessor(claim, node) if row.action is MarkAction.TAKE_OVER else frozenset()
+        check = partial(_check_still_unexplained, claim, row)
+        api.change_node(client, node, lambda now: marks.removing(now, marks.claimed(now) | inherited), check)
+        log.info("cleared marks that no deletion explains", extra={"node": node.name, "group": row.node_group})
+
+
+def _left_by_predecessor(claim: Claim[MarkChange], node: Node) -> frozenset[Mark]:
+    left = {Mark.SOFT_TAINT, Mark.HARD_TAINT}
+    managers = api.cordoned_by(claim.runtime.client, node.name) if node.unschedulable else set()
+    if managers and all(manager.startswith("cluster-autoscaler") for manager in managers):
+        left.add(Mark.CORDON)
+    return frozenset(left)
+
+
+def _check_still_unexplained(claim: Claim[MarkChange], row: MarkChange) -> None:
+    """The loop drops the row when it starts a deletion of this node, whose marks must then stay."""
+    with claim.runtime.database.read() as tx:
+        if row.id not in claim.held_ids(tx):
+            raise Withheld
+    claim.check(row.id)
+
+
+def _drop(tx: Transaction, row: MarkChange) -> None:
+    row.next_step_at = None
+    tx.session.delete(row)
+
+
+def _drop_failed(tx: Transaction, row: MarkChange, error: Exception) -> None:
+    """The next loop asks again, if there is still a need."""
+    log.warning("%s failed: %s", row.action, error, extra={"node": row.node_name, "group": row.node_group})
+    _drop(tx, row)

@@ -1,0 +1,96 @@
+"""Turning rows into task messages, which leave only after the rows are committed."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from models.database import Transaction
+from models.states import GrowthState, Phase, State
+from models.tables import Deletion, Eviction, MarkChange, ScaleUp
+from workers.app import app
+from workers.queues import Task
+
+log = logging.getLogger(__name__)
+
+Row = Deletion | ScaleUp | Eviction | MarkChange
+# The IDs and versions of a chunk's rows.
+Refs = list[list[int]]
+
+# Big chunks share their lists and transactions; small ones let drains spread over the workers.
+_CHUNK, _DRAIN_CHUNK = 250, 10
+_NAMES_SHOWN = 40
+# Countdowns wait in a worker's memory, and past the broker's visibility time-out they are doubled.
+_LONGEST_COUNTDOWN = 60.0
+# After a failed send, others are skipped for this long. Each would hold a thread for a socket's time-out.
+_QUIET_SECONDS = 1.0
+_quiet_until = 0.0
+
+_BY_STATE = {
+    State.PLANNED: Task.TAINT,
+    State.DRAINING: Task.DRAIN,
+    State.DRAINED: Task.GATHER,
+    State.DELETING: Task.CONFIRM,
+    State.STUCK: Task.CONFIRM,
+    State.ROLLING_BACK: Task.ROLL_BACK,
+}
+
+
+def task_for(row: Row) -> Task:
+    if isinstance(row, Deletion):
+        return Task.DELETE if row.phase is Phase.QUEUED else _BY_STATE[row.state]
+    if isinstance(row, ScaleUp):
+        return Task.TAKE_BACK if row.state is GrowthState.TAKING_BACK else Task.GROW
+    return Task.REBALANCE if isinstance(row, Eviction) else Task.MARK
+
+
+def enqueue(tx: Transaction, rows: Iterable[Row], *, at_once: bool = False) -> None:
+    """Sends each row's next step for when it is due."""
+    tx.session.flush()
+    chunks: dict[tuple[Task, str, int, float], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.next_step_at is None:
+            continue
+        delay = 0.0 if at_once else math.ceil(max(row.next_step_at - tx.now, 0) * 20 - 1e-3) / 20
+        if delay <= _LONGEST_COUNTDOWN:
+            task = task_for(row)
+            chunks[task, row.node_group, _chunk_size(task, row), delay].append(row)
+    for (task, group, size, delay), members in chunks.items():
+        for start in range(0, len(members), size):
+            chunk = members[start : start + size]
+            # The group's lock decides which of its queued nodes a call takes.
+            argument = group if task is Task.DELETE else [[row.id, row.version] for row in chunk]
+            tx.after_commit.append(partial(send, task, argument, label=label(group, chunk), countdown=delay))
+
+
+def _chunk_size(task: Task, row: Row) -> int:
+    if isinstance(row, ScaleUp):
+        return 1
+    return _DRAIN_CHUNK if task is Task.DRAIN and isinstance(row, Deletion) and row.needs_drain else _CHUNK
+
+
+def label(group: str, rows: Iterable[Row]) -> str:
+    """What Flower shows in place of a task's arguments."""
+    names = list(dict.fromkeys(f"+{row.delta}" if isinstance(row, ScaleUp) else row.node_name for row in rows))
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return f"group {group}: {', '.join(names[:_NAMES_SHOWN])}{more}"
+
+
+def send(task: Task, *arguments: Any, label: str, countdown: float = 0.0, **options: Any) -> None:
+    """Never raises: the sweeper makes up for a lost message."""
+    global _quiet_until
+    if time.monotonic() < _quiet_until or countdown > _LONGEST_COUNTDOWN:
+        return
+    try:
+        app.send_task(task.value, arguments, argsrepr=label, countdown=countdown or None, ignore_result=True, **options)
+    except Exception as error:
+        _quiet_until = time.monotonic() + _QUIET_SECONDS
+        log.warning("cannot send %s through Redis: %s", task, error)
+
+
+def wake_loop(tx: Transaction, why: str) -> None:
+    """Asks for a loop that starts after this transaction."""
+    tx.after_commit.append(partial(send, Task.LOOP, tx.now, label=why, expires=_LONGEST_COUNTDOWN))

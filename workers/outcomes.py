@@ -1,0 +1,127 @@
+"""What a step can decide about a deletion, and the checks that come before every step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from ebbtide.backoff import doubling
+from models import deletions
+from models.database import Transaction
+from models.states import Phase, State
+from models.tables import Deletion, NodeGroup
+from workers import messages
+from workers.claims import Claim
+from workers.queues import Task
+
+Change = Callable[[Transaction, Deletion], None]
+
+_PAUSED_POLL_SECONDS = 2.0
+_STUCK_POLL_SECONDS = 10.0
+
+
+def wait(seconds: float, what: str, phase: Phase | None = None) -> Change:
+    def change(tx: Transaction, row: Deletion) -> None:
+        row.errors = 0
+        deletions.wait(tx, row, seconds, what, phase)
+
+    return change
+
+
+def note(message: str) -> Change:
+    return partial(deletions.note, message=message)
+
+
+def abort(why: str) -> Change:
+    return partial(deletions.roll_back, why=why)
+
+
+def fail(task: Task, why: str, attempt: int = 1) -> Change:
+    def change(tx: Transaction, row: Deletion) -> None:
+        deletions.record_failure(tx, row, task.step, attempt, why)
+        deletions.roll_back(tx, row, why, State.FAILED)
+
+    return change
+
+
+def vanish(why: str) -> Change:
+    def change(tx: Transaction, row: Deletion) -> None:
+        if row.state is State.DELETING:
+            deletions.roll_back(tx, row, why)
+        else:
+            deletions.move(tx, row, State.VANISHED, why)
+
+    return change
+
+
+def poll_seconds(waited: float, least: float, most: float) -> float:
+    """Starts fast and backs off."""
+    return min(max(waited / 3, least), max(most, least))
+
+
+def is_overdue(row: Deletion, now: float) -> bool:
+    return row.deadline_at is not None and now > row.deadline_at
+
+
+def give_up_waiting(tx: Transaction, row: Deletion, why: str) -> None:
+    deletions.record_failure(tx, row, Task.CONFIRM.step, max(row.errors, 1), why)
+    deletions.move(tx, row, State.STUCK, why, phase=row.phase)
+    deletions.wait(tx, row, _STUCK_POLL_SECONDS, why)
+
+
+def _retry(task: Task, tx: Transaction, row: Deletion, error: Exception) -> None:
+    text = str(error) or type(error).__name__
+    row.errors, row.waiting_for = row.errors + 1, f"a retry after: {text}"
+    if row.state is State.STUCK:
+        row.next_step_at = tx.now + _STUCK_POLL_SECONDS
+    elif task is Task.CONFIRM and row.state is State.DELETING and is_overdue(row, tx.now):
+        give_up_waiting(tx, row, f"the cloud gives no answer: {text}")
+    else:
+        deletions.record_failure(tx, row, task.step, row.errors, text)
+        row.next_step_at = tx.now + doubling(0.5, row.errors, 8.0)
+
+
+@contextmanager
+def step(claim: Claim[Deletion], task: Task) -> Iterator[None]:
+    """Runs a step, and wakes the loop if that freed a slot or gave a node back."""
+    before = {row.id: _standing(row) for row in claim.rows}
+
+    def wake(tx: Transaction, rows: Sequence[Deletion]) -> None:
+        if claim.settings.frequent_loops_enabled and any(_standing(row) != before[row.id] for row in rows):
+            messages.wake_loop(tx, f"after {task.step}, {messages.label(claim.group_id, rows)}")
+
+    with claim.running(partial(_retry, task), wake):
+        yield
+
+
+def _standing(row: Deletion) -> tuple[bool, bool]:
+    holds_drain_slot = row.needs_drain and row.state in (State.PLANNED, State.DRAINING)
+    holds_slot = row.finished_at is None and row.state is not State.STUCK and row.phase is not Phase.ACCEPTED
+    return holds_drain_slot, holds_slot
+
+
+def cleared_to_go_on(claim: Claim[Deletion], task: Task) -> list[Deletion]:
+    """The rows that are neither overdue, stale nor paused. The others are decided here."""
+    paused = claim.mandate.paused
+    late = {row.id for row in claim.rows if claim.at - row.wait_until > deletions.STALE_SECONDS}
+    lost_pods: set[int | None] = set()
+    if paused or late:
+        with claim.runtime.database.read() as tx:
+            lost_pods = deletions.having_lost_pods(tx, [row.id for row in claim.rows])
+            called_at = tx.session.get_one(NodeGroup, claim.group_id).changed_at
+        if task is Task.DELETE and claim.at - called_at < deletions.STALE_SECONDS:
+            # A queue that moves is slow, not stale.
+            late = {row.id for row in claim.rows if row.id in late and row.errors}
+    for row in claim.rows:
+        if paused and (row.id not in lost_pods or is_overdue(row, claim.at)):
+            claim.then(row, abort("ebbtide was paused"))
+        elif paused:
+            claim.then(row, wait(_PAUSED_POLL_SECONDS, "`ebbtide resume`"))
+        elif is_overdue(row, claim.at) or (row.id in late and row.id not in lost_pods):
+            claim.then(row, _out_of_time(task, row, has_lost_pods=row.id in lost_pods))
+    return claim.undecided()
+
+
+def _out_of_time(task: Task, row: Deletion, *, has_lost_pods: bool) -> Change:
+    if row.errors or has_lost_pods:
+        return fail(task, f"ran out of time while {row.state}, waiting for {row.waiting_for or 'a worker'}")
+    return abort("the plan went stale, so the node will be planned afresh")

@@ -1,0 +1,89 @@
+"""Putting a node back into service, once the provider shows that its instance is not on its way out."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import select
+
+from ebbtide.cluster import api, marks
+from ebbtide.cluster.objects import Node, Pod
+from models import deletions, evictions
+from models.database import Transaction
+from models.states import EvictionState, Phase, State
+from models.tables import Deletion, Eviction
+from workers import claims, confirm, outcomes, sight
+from workers.claims import Claim
+from workers.messages import Refs
+from workers.queues import Task
+from workers.runtime import Runtime
+
+
+def roll_back(runtime: Runtime, refs: Refs) -> None:
+    if not (claim := claims.take(runtime, lambda tx, _: claims.matching(tx, Deletion, refs))):
+        return
+    with outcomes.step(claim, Task.ROLL_BACK):
+        with runtime.database.read() as tx:
+            batches = confirm.latest_batches(tx, claim.rows)
+            unanswered = _unanswered_evictions(tx, claim.rows)
+        for row in claim.rows:
+            if row.batch_id in batches and (left := batches[row.batch_id].settles_at - claim.at) > 0:
+                claim.then(row, outcomes.wait(left, "the last cloud call to settle"))
+            elif row.errors and outcomes.is_overdue(row, claim.at):
+                claim.then(row, _give_up)
+        nodes = sight.present_nodes(claim, _with_running_instance(claim))
+        reopenings = runtime.each(partial(_reopen, claim, unanswered), nodes)
+        for (row, _), reopening in zip(nodes, reopenings, strict=True):
+            with claim.alone(row):
+                reopening.result()
+                claim.then(row, _end)
+
+
+def _unanswered_evictions(tx: Transaction, rows: Sequence[Deletion]) -> Sequence[Eviction]:
+    of_these = Eviction.deletion_id.in_([row.id for row in rows])
+    return tx.session.scalars(select(Eviction).where(of_these, Eviction.state == EvictionState.REQUESTED)).all()
+
+
+def _with_running_instance(claim: Claim[Deletion]) -> list[Deletion]:
+    """Asked even of a node that was never in a batch: a database restored from a backup would not know."""
+    if not claim.undecided():
+        return []
+    group = claim.provider.read(claim.group_id)
+    for row in claim.undecided():
+        if confirm.is_alive(row, group):
+            if not deletions.has_node(row):
+                claim.then(row, _end)
+        elif row.calls:
+            claim.then(row, partial(_resume_waiting, claim.settings.max_node_deletion_time))
+        else:
+            claim.then(row, outcomes.vanish("somebody else removed the instance"))
+    return claim.undecided()
+
+
+def _reopen(claim: Claim[Deletion], unanswered: Sequence[Eviction], target: tuple[Deletion, Node]) -> None:
+    row, node = target
+    client = claim.runtime.client
+    api.change_node(client, node, lambda now: marks.removing(now, marks.claimed(now)), partial(claim.check, row.id))
+    if own := [record.id for record in unanswered if record.deletion_id == row.id]:
+        claim.finally_record(partial(_settle, own, {pod.uid: pod for pod in api.pods_on(client, node.name)}))
+
+
+def _settle(record_ids: list[int], pods: dict[str, Pod], tx: Transaction) -> None:
+    for record in tx.session.scalars(select(Eviction).where(Eviction.id.in_(record_ids))):
+        evictions.settle(tx, record, pods.get(record.pod_uid))
+        if record.state is EvictionState.REQUESTED:
+            evictions.move(tx, record, EvictionState.DROPPED)
+
+
+def _end(tx: Transaction, row: Deletion) -> None:
+    deletions.move(tx, row, row.ends_as or State.ABORTED, row.outcome)
+
+
+def _give_up(tx: Transaction, row: Deletion) -> None:
+    why = f"{row.outcome}; the rollback ran out of time waiting for {row.waiting_for}, and is left to the loop"
+    deletions.move(tx, row, State.FAILED, why)
+
+
+def _resume_waiting(limit: float, tx: Transaction, row: Deletion) -> None:
+    message = "the instance is going after all, so the node stays closed"
+    deletions.move(tx, row, State.DELETING, message, phase=Phase.ACCEPTED, within=limit)
+    row.outcome = ""

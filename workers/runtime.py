@@ -1,0 +1,89 @@
+"""What one process's tasks share: its connections, and the policy that the loop stored."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from ebbtide.cluster.client import Client, connect
+from ebbtide.providers.base import Provider
+from ebbtide.providers.registry import open_provider
+from ebbtide.settings import Settings, locations
+from ebbtide.settings.environment import from_environment
+from models import loops
+from models.database import Database, Transaction
+from workers.broker import open_redis
+from workers.heartbeat import Heartbeat
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_REQUEST_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Mandate:
+    """A worker's leave to act, which exists only while some loop holds the lease."""
+
+    settings: Settings
+    paused: bool
+    growth_paused: bool
+    node_count: int
+    pod_count: int
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.own_settings = settings
+        self.database = Database(locations.database_url(settings))
+        self.redis = open_redis(locations.redis_url(settings))
+        self.client: Client = connect(settings)
+        self.heartbeat = Heartbeat(self.database)
+        self._pool = ThreadPoolExecutor(_REQUEST_THREADS, thread_name_prefix="request")
+        self._lock = threading.Lock()
+        self._policy: tuple[dict[str, Any], Settings] = ({}, settings)
+        self._provider: tuple[object, Provider] | None = None
+
+    @cached_property
+    def cluster_uid(self) -> str:
+        return self.client.cluster_uid()
+
+    def mandate(self, tx: Transaction) -> Mandate | None:
+        if (loop := loops.leased(tx)) is None:
+            return None
+        policy, settings = self._policy
+        if policy != loop.policy:
+            settings = self.own_settings.with_policy(loop.policy)
+            self._policy = (loop.policy, settings)
+            self.client.limit.rate, self.client.limit.burst = settings.kube_client_qps, settings.kube_client_burst
+        switches = tx.installation
+        return Mandate(settings, switches.paused, switches.growth_paused, loop.node_count, loop.pod_count)
+
+    def provider(self, settings: Settings) -> Provider:
+        groups = (settings.cloud_provider, settings.nodes, settings.node_group_auto_discovery)
+        with self._lock:
+            if self._provider is None or self._provider[0] != groups:
+                self._provider = (groups, open_provider(settings, lambda: self.client))
+            return self._provider[1]
+
+    def each(self, request: Callable[[T], U], items: Sequence[T]) -> list[Future[U]]:
+        """Runs the requests side by side and waits for all. Each keeps its own result or error."""
+        futures = [self._pool.submit(request, item) for item in items]
+        wait(futures)
+        return futures
+
+
+_creating = threading.Lock()
+
+
+@cache
+def _create() -> Runtime:
+    return Runtime(from_environment(os.environ))
+
+
+def current() -> Runtime:
+    with _creating:
+        return _create()

@@ -1,0 +1,63 @@
+"""What is checked again, under the group's lock and by fresh reads, before every cloud call that deletes."""
+
+from collections.abc import Sequence
+
+from ebbtide.cluster import api, kinds
+from ebbtide.planner.leaving import must_leave
+from ebbtide.providers.base import Group, InstanceState, Target, instance_key
+from models import deletions
+from models.database import Transaction
+from models.states import State
+from models.tables import Deletion, NodeGroup
+from workers import confirm, outcomes, sight
+from workers.claims import Claim
+
+
+def passing(claim: Claim[Deletion], rows: Sequence[Deletion], group: Group) -> list[tuple[Deletion, Target]]:
+    """The rows that may go. The others are decided here, and leave the batch."""
+    running = [row for row in rows if _is_still_there(claim, row, group)]
+    passed = _still_unregistered(claim, [row for row in running if not deletions.has_node(row)], group)
+    for seen in sight.look(claim, [row for row in running if deletions.has_node(row)]):
+        row, now = seen.row, claim.now()
+        if pod := next((pod for pod in seen.pods if must_leave(pod, seen.node, claim.settings, now)), None):
+            claim.then(row, outcomes.abort(f"pod {pod.key} arrived after the drain"))
+        else:
+            passed.append((row, Target(group.instances[instance_key(row.provider_id)].id, seen.node)))
+    return passed
+
+
+def live_instances(tx: Transaction, group: Group) -> set[str]:
+    """Less those that the cloud has agreed to delete, or may have, whatever its lists still say."""
+    rows = deletions.open_rows(tx, group=group.id)
+    going = {instance_key(row.provider_id) for row in rows if confirm.is_awaited(row)}
+    return {key for key, instance in group.instances.items() if instance.state is not InstanceState.DELETING} - going
+
+
+def above_minimum(tx: Transaction, group: Group) -> tuple[int, int]:
+    """How many instances can go, and the minimum that limits them."""
+    minimum = max(group.min_size, tx.session.get_one(NodeGroup, group.id).min_size)
+    return max(min(group.target_size, len(live_instances(tx, group))) - minimum, 0), minimum
+
+
+def _is_still_there(claim: Claim[Deletion], row: Deletion, group: Group) -> bool:
+    if confirm.is_alive(row, group):
+        return True
+    if row.state is State.DELETING:
+        claim.then(row, confirm.accept)
+    else:
+        claim.then(row, outcomes.vanish("somebody else removed the instance"))
+    return False
+
+
+def _still_unregistered(claim: Claim[Deletion], rows: list[Deletion], group: Group) -> list[tuple[Deletion, Target]]:
+    if not rows:
+        return []
+    nodes = {instance_key(node.provider_id): node for node in api.list_all(claim.runtime.client, kinds.NODE)}
+    passed = []
+    for row in rows:
+        key = instance_key(row.provider_id)
+        if key in nodes:
+            claim.then(row, outcomes.abort(f"the instance registered after all, as {nodes[key].name}"))
+        else:
+            passed.append((row, Target(group.instances[key].id)))
+    return passed

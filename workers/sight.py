@@ -1,0 +1,105 @@
+"""Fresh reads of a chunk's nodes and their pods, and what in them speaks against going on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ebbtide.cluster import api, kinds, marks
+from ebbtide.cluster.objects import Node, Pod
+from ebbtide.planner.leaving import is_expendable, opt_out
+from ebbtide.providers.base import instance_key
+from models.tables import Deletion, MarkChange
+from workers import outcomes
+from workers.claims import Claim
+
+N = TypeVar("N", Deletion, MarkChange)
+
+# One request costs the API server about as much as listing this many more objects.
+_OBJECTS_A_REQUEST = 12
+
+
+@dataclass(frozen=True)
+class Sight:
+    row: Deletion
+    node: Node
+    pods: list[Pod]
+
+
+def read_nodes(claim: Claim[N], rows: Sequence[N]) -> list[tuple[N, Node | None]]:
+    """Each row's node, or None if it is gone or replaced. A row whose read failed is blamed and left out."""
+    client = claim.runtime.client
+    found: list[tuple[N, Node | None]] = []
+    if len(rows) > 1 and len(rows) * _OBJECTS_A_REQUEST > claim.mandate.node_count:
+        by_name = {node.name: node for node in api.list_all(client, kinds.NODE)}
+        found = [(row, by_name.get(row.node_name)) for row in rows]
+    else:
+        reads = claim.runtime.each(lambda name: api.get_node(client, name), [row.node_name for row in rows])
+        for row, read in zip(rows, reads, strict=True):
+            with claim.alone(row):
+                found.append((row, read.result()))
+    return [(row, node if node and node.uid == row.node_uid else None) for row, node in found]
+
+
+def present_nodes(claim: Claim[Deletion], rows: Sequence[Deletion]) -> list[tuple[Deletion, Node]]:
+    present = []
+    for row, node in read_nodes(claim, rows):
+        if node is None:
+            claim.then(row, outcomes.vanish("somebody else removed or replaced the node"))
+        else:
+            present.append((row, node))
+    return present
+
+
+def node_objection(row: Deletion, node: Node) -> str:
+    if node.unreadable:
+        return f"the node cannot be read: {node.unreadable}"
+    if opt_out(node):
+        return "the node was opted out of scale-down"
+    if instance_key(node.provider_id) != instance_key(row.provider_id):
+        return f"the node now names another instance, {node.provider_id}"
+    return ""
+
+
+def look(claim: Claim[Deletion], rows: Sequence[Deletion]) -> list[Sight]:
+    """The tainted nodes that nothing but their pods could still hold. The others are decided here."""
+    nodes = present_nodes(claim, rows)
+    if not nodes:
+        return []
+    pods = _read_pods(claim, [row for row, _ in nodes])
+    nominees = {
+        pod.nominated_node: pod
+        for pod in pods[""]
+        if pod.deleted is None and not pod.finished and not is_expendable(pod, claim.settings)
+    }
+    sights = []
+    for row, node in nodes:
+        if node.name not in pods:
+            continue
+        if objection := node_objection(row, node):
+            claim.then(row, outcomes.abort(objection))
+        elif not marks.is_closed_by_us(node):
+            claim.then(row, outcomes.abort("somebody lifted the taint"))
+        elif nominee := nominees.get(node.name):
+            claim.then(row, outcomes.abort(f"pod {nominee.key} was nominated to the node"))
+        else:
+            sights.append(Sight(row, node, pods[node.name]))
+    return sights
+
+
+def _read_pods(claim: Claim[Deletion], rows: Sequence[Deletion]) -> dict[str, list[Pod]]:
+    """By node, with the unbound ones under "". A row whose read failed is blamed and left out."""
+    client, mandate = claim.runtime.client, claim.mandate
+    names = [row.node_name for row in rows]
+    pods_a_node = mandate.pod_count / max(mandate.node_count, 1)
+    if len(rows) > 1 and len(rows) * (_OBJECTS_A_REQUEST + pods_a_node) > mandate.pod_count:
+        by_node = defaultdict(list)
+        for pod in api.list_all(client, kinds.POD):
+            by_node[pod.node_name].append(pod)
+        return {name: by_node[name] for name in ["", *names]}
+    # Unbound pods first: one that is bound between the two reads is then seen twice, rather than not at all.
+    pods = {"": api.pods_on(client, "")}
+    for row, read in zip(rows, claim.runtime.each(lambda name: api.pods_on(client, name), names), strict=True):
+        with claim.alone(row):
+            pods[row.node_name] = read.result()
+    return pods

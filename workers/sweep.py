@@ -1,0 +1,32 @@
+"""Sends again whatever is overdue, which makes up for every lost message and dead worker."""
+
+from sqlalchemy import select
+
+from models import loops
+from models.database import Transaction
+from models.tables import Deletion, Eviction, MarkChange, ScaleUp
+from workers import messages
+from workers.runtime import Runtime
+
+SWEEP_SECONDS = 1.5
+# A message this late is more likely lost than queued.
+_OVERDUE_SECONDS = 0.5
+_AGAIN_SECONDS = 1.5
+
+
+def sweep(runtime: Runtime) -> None:
+    with runtime.database.read() as tx:
+        if not loops.leased(tx) or not _overdue(tx):
+            return
+    with runtime.database.write() as tx:
+        rows = _overdue(tx)
+        for row in rows:
+            row.next_step_at = tx.now + _AGAIN_SECONDS
+        messages.enqueue(tx, rows, at_once=True)
+
+
+def _overdue(tx: Transaction) -> list[messages.Row]:
+    rows: list[messages.Row] = []
+    for kind in (Deletion, ScaleUp, Eviction, MarkChange):
+        rows += tx.session.scalars(select(kind).where(kind.next_step_at < tx.now - _OVERDUE_SECONDS))
+    return rows

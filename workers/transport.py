@@ -1,0 +1,21 @@
+"""kombu's Redis transport, made to survive a restart of Redis.
+
+While it reconnects, kombu returns unacknowledged messages through a channel whose connection it has already dropped,
+fails to read that connection's address, and takes the worker down. This channel remembers the address.
+"""
+
+from typing import Any
+
+from kombu.transport import redis as kombu_redis
+
+
+class Channel(kombu_redis.Channel):  # type: ignore[misc]
+    def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
+        known = self.__dict__.setdefault("_known_parameters", {})
+        if asynchronous not in known:
+            known[asynchronous] = super()._connparams(asynchronous)
+        return dict(known[asynchronous])
+
+
+class Transport(kombu_redis.Transport):  # type: ignore[misc]
+    Channel = Channel
