@@ -1,0 +1,79 @@
+"""Follows each increase until its instances are nodes, and has those that fail taken back."""
+
+from collections.abc import Sequence
+
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.model import Fleet
+from ebbtide.providers.base import Group, InstanceState, instance_key
+from ebbtide.settings import Settings
+from models import scale_ups
+from models.database import Transaction
+from models.states import GrowthState
+from models.tables import ScaleUp
+from workers import messages
+
+_TAKE_BACK_SECONDS = 600.0
+
+
+def follow(
+    tx: Transaction, ids: set[int], fleet: Fleet, nodes: Sequence[Node], settings: Settings, settled_before: float
+) -> bool:
+    """`ids` were provisioning before `fleet` was read, which shows every call that ended by `settled_before`.
+
+    Returns whether any failed.
+    """
+    if not ids:
+        return False
+    registered = {instance_key(node.provider_id) for node in nodes}
+    rows = scale_ups.open_rows(tx)
+    taken = {key for row in rows for key in row.instances}
+    failed = []
+    for row in (row for row in rows if row.id in ids and row.state is GrowthState.PROVISIONING):
+        group = fleet.groups.get(row.node_group)
+        if group is None or group.unreadable:
+            if tx.now > (row.deadline_at or 0):
+                failed.append(_fail(tx, row, "timed out, and the group cannot be read", settings, GrowthState.FAILED))
+            continue
+        _attribute(row, group, registered, taken)
+        if len(row.registered) < row.delta - row.taken_back:
+            if trouble := _trouble(row, group, tx.now, settled_before):
+                failed.append(_fail(tx, row, trouble, settings, GrowthState.TAKING_BACK))
+        elif row.taken_back:
+            scale_ups.move(tx, row, GrowthState.FAILED, f"{len(row.registered)} of {row.delta} came: {row.outcome}")
+        else:
+            scale_ups.move(tx, row, GrowthState.FULFILLED, f"{row.delta} registered")
+    messages.enqueue(tx, failed)
+    return bool(failed)
+
+
+def _attribute(row: ScaleUp, group: Group, registered: set[str], taken: set[str]) -> None:
+    """Clouds don't say which call made an instance, so a new one goes to the oldest increase that lacks one."""
+    alive = [key for key, instance in group.instances.items() if instance.state is not InstanceState.DELETING]
+    still_listed, before = set(alive), set(row.instances_before)
+    own = [key for key in row.instances if key in still_listed or key in row.registered]
+    new = [key for key in alive if key not in before and key not in taken]
+    row.instances = own + new[: max(row.delta - row.taken_back - len(own), 0)]
+    row.registered = [key for key in row.instances if key in registered or key in row.registered]
+    taken.update(row.instances)
+
+
+def _trouble(row: ScaleUp, group: Group, now: float, settled_before: float) -> str:
+    starting = [group.instances[key] for key in row.instances if key not in row.registered]
+    if error := next((instance.error for instance in starting if instance.error), ""):
+        return error
+    if scale_ups.outstanding(row) and group.launch_error and group.launch_error_at >= int(row.called_at or 0):
+        return group.launch_error
+    if now > (row.deadline_at or 0):
+        return f"timed out with {len(row.registered)} of {row.delta} nodes registered"
+    listed = sum(instance.state is not InstanceState.DELETING for instance in group.instances.values())
+    if not starting and group.target_size <= listed and (row.settles_at or 0) <= settled_before:
+        return f"the group's size is {group.target_size}, so no more instances will come"
+    return ""
+
+
+def _fail(tx: Transaction, row: ScaleUp, why: str, settings: Settings, state: GrowthState) -> ScaleUp:
+    scale_ups.record_failure(tx, row, "provision", 1, why)
+    scale_ups.back_off(tx, row.node_group, settings)
+    scale_ups.move(tx, row, state, why)
+    row.outcome, row.deadline_at = why, tx.now + _TAKE_BACK_SECONDS
+    return row

@@ -1,0 +1,112 @@
+"""The loop of one worker: its cache and lease, and the decision whether a tick runs a pass."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from ebbtide.cluster import kinds
+from ebbtide.cluster.cache import Cache
+from ebbtide.errors import EbbtideError
+from ebbtide.planner.model import Stage
+from models import loops
+from scheduler.cycle import Cycle, Pass
+from scheduler.lease import Lease
+from scheduler.nudges import Nudges
+from scheduler.triggers import Triggers
+from workers import messages
+from workers.queues import Task
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+# A loop that stands by hands a tick back to the queue this often, for the holder of the lease to pick up.
+_MOST_HOPS = 2
+_REST_SECONDS = 0.2
+
+
+class Loop:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._settings = runtime, runtime.own_settings
+        self._triggers = Triggers(lambda: self._lease.held and not self._cache.trouble())
+        self._nudges = Nudges(runtime.database)
+        self._cache: Cache = Cache(runtime.client, self._settings, self._saw)
+        self._lease: Lease = Lease(runtime, self._may_hold_lease, lambda: self._triggers.want("gained the lease"))
+        self._cycle = Cycle(runtime, self._cache, self._lease)
+        self._running = threading.Lock()
+        self._began = -float("inf")
+        # The database's time when the last pass began to read.
+        self._read_at = 0.0
+        self._has_waiting_nodes = False
+
+    def start(self) -> None:
+        for part in (self._cache, self._lease, self._triggers, self._nudges):
+            part.start()
+
+    def stop(self) -> None:
+        self._cache.stop()
+        self._lease.stop()
+
+    def tick(self, requested_at: float | None, hops: int) -> None:
+        """`requested_at` is None from beat, 0 from this loop's triggers, and else the time of a worker's change."""
+        if not self._lease.held:
+            if hops < _MOST_HOPS:
+                messages.send(Task.LOOP, requested_at, hops + 1, label="passed on", expires=5)
+            return
+        if requested_at and requested_at >= self._read_at:
+            self._triggers.want("a worker's change")
+        # With two beats, or a loop that just ran, a tick can come early.
+        is_scan = requested_at is None and time.monotonic() - self._began >= self._settings.scan_interval / 2
+        if (is_scan or self._triggers.is_due()) and self._running.acquire(blocking=False):
+            try:
+                self._run()
+            finally:
+                self._running.release()
+
+    def _run(self) -> None:
+        self._began = time.monotonic()
+        self._triggers.loop_began()
+        try:
+            self._follow_up(self._cycle.run())
+        except Exception as error:
+            log.warning("no plan: %s", error, exc_info=not isinstance(error, EbbtideError))
+            self._record_error(str(error) or type(error).__name__)
+            if self._cache.trouble():
+                self._want("the cache has caught up")
+        finally:
+            self._triggers.loop_ended(_REST_SECONDS + min(time.monotonic() - self._began, 10) / 2)
+
+    def _follow_up(self, done: Pass) -> None:
+        plan, reading = done.plan, done.reading
+        self._read_at, self._has_waiting_nodes = reading.began_at, bool(plan.waiting) and not self._settings.dry_run
+        draining = [each.node_name for each in reading.flight.departures if each.stage is Stage.DRAINING]
+        self._nudges.draining = frozenset([*draining, *(verdict.node.name for verdict in plan.start)])
+        if done.changed:
+            self._want("the last loop changed something")
+        if plan.due is not None and plan.due > reading.at:
+            self._want("a timer ran out", plan.due - reading.at - (time.monotonic() - reading.monotonic) + 0.02)
+
+    def _want(self, why: str, seconds: float = 0.0) -> None:
+        if self._settings.frequent_loops_enabled:
+            self._triggers.want(why, seconds)
+
+    def _record_error(self, error: str) -> None:
+        with suppress(EbbtideError), self._runtime.database.write() as tx:
+            if loop := loops.leased(tx, loops.mode_of(self._settings), self._lease.holder):
+                loop.error = error
+
+    def _may_hold_lease(self) -> bool:
+        """A pass that hangs gives the lease up, so that another loop can take over."""
+        return not self._running.locked() or time.monotonic() - self._began < self._settings.max_inactivity
+
+    def _saw(self, kind: kinds.Kind, before: Any, after: Any) -> None:
+        if kind is kinds.POD:
+            self._nudges.saw_pod(before, after)
+            is_new = after and after.unschedulable and not (before and before.unschedulable and before.uid == after.uid)
+            if is_new and self._settings.frequent_loops_enabled:
+                self._triggers.saw_unschedulable_pod()
+        elif kind is kinds.BUDGET and before and after and after.allowed > before.allowed:
+            self._nudges.saw_budget_refill(after.namespace, after.name)
+            if self._has_waiting_nodes:
+                self._want("a budget refilled")

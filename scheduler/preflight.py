@@ -1,0 +1,24 @@
+"""The checks before any process starts, each of which ends in one clear line."""
+
+from contextlib import closing
+
+from ebbtide.cluster.client import connect
+from ebbtide.planner.growth.expanders import parse_chain
+from ebbtide.planner.rebalance.policy import read_policy
+from ebbtide.providers.registry import open_provider
+from ebbtide.settings import Settings, locations
+from models import loops
+from models.database import Database
+
+_PROBE_SECONDS = 10.0
+
+
+def check(settings: Settings) -> None:
+    parse_chain(settings.expander)
+    if settings.policy_config_file:
+        read_policy(settings.policy_config_file)
+    client = connect(settings)
+    cluster_uid = client.cluster_uid(_PROBE_SECONDS)
+    with closing(Database(locations.database_url(settings))) as database, database.read() as tx:
+        loops.require_cluster(tx, cluster_uid)
+    open_provider(settings, lambda: client)

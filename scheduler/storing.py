@@ -1,0 +1,111 @@
+"""Turns a plan into rows, and the rows into tasks."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.model import Cause, Fleet, Flight, Plan, Shed, Verdict
+from ebbtide.settings import Settings
+from models import deletions, evictions, scale_ups
+from models.database import Transaction
+from models.states import REVOCABLE, EvictionReason
+from models.tables import Deletion, Eviction, NodeGroup, NodeSetback, OperatorAction
+from scheduler.flight import removal_requests
+from workers import messages
+
+_SETBACK_SECONDS = 24 * 3600.0
+_REQUEST_SECONDS = 3600.0
+
+
+def store_groups(tx: Transaction, fleet: Fleet) -> None:
+    stored = {row.id: row for row in tx.session.scalars(select(NodeGroup))}
+    for group in fleet.groups.values():
+        if group.unreadable:
+            continue
+        if row := stored.get(group.id):
+            row.min_size, row.max_size = group.min_size, group.max_size
+        else:
+            tx.session.add(NodeGroup(id=group.id, min_size=group.min_size, max_size=group.max_size))
+
+
+def store_actions(tx: Transaction, plan: Plan, fleet: Fleet, flight: Flight, settings: Settings) -> bool:
+    """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
+    open_rows = {row.node_uid: row for row in deletions.open_rows(tx)}
+    requests = [request for request in removal_requests(tx) if request.target in flight.retire]
+    rows: list[messages.Row] = []
+    for uid, why in plan.recalls.items():
+        if (row := open_rows.get(uid)) and row.state in REVOCABLE:
+            deletions.interrupt(tx, row, why)
+            rows.append(row)
+    if not tx.installation.growth_paused:
+        due = [each for each in plan.increases if not _is_backed_off(tx, each.group)]
+        rows += [scale_ups.begin(tx, increase, dry_run=False) for increase in due]
+    if not tx.installation.paused:
+        asked = {request.target: request for request in requests}
+        for verdict in plan.start:
+            if verdict.node.uid not in open_rows:
+                row = open_rows[verdict.node.uid] = begin_deletion(tx, verdict, asked.get(verdict.node.name))
+                rows.append(row)
+        rows += [begin_shed(tx, shed, fleet, settings) for shed in plan.sheds]
+    messages.enqueue(tx, rows)
+    _answer_requests(tx, requests, plan, open_rows)
+    return bool(rows)
+
+
+def begin_deletion(
+    tx: Transaction, verdict: Verdict, request: OperatorAction | None = None, *, dry_run: bool = False
+) -> Deletion:
+    node = verdict.node
+    detail = f"{verdict.cause}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pods to move"
+    row = Deletion(
+        node_name=node.name,
+        node_uid=node.uid,
+        node_group=verdict.group,
+        provider_id=node.provider_id,
+        reason=Cause.REQUESTED if request else verdict.cause,
+        detail=f"requested by {request.actor}: {request.reason}" if request else detail,
+        utilization=verdict.utilization,
+        dry_run=dry_run,
+        needs_drain=verdict.needs_drain,
+        moves={pod.uid: f"{pod.key} -> {to}" for pod, to in verdict.moves},
+    )
+    return deletions.begin(tx, row, request.actor if request else "")
+
+
+def begin_shed(tx: Transaction, shed: Shed, fleet: Fleet, settings: Settings) -> Eviction:
+    pod = shed.pod
+    grace = pod.shape.grace_seconds if shed.grace_seconds is None else shed.grace_seconds
+    row = evictions.describe(pod, fleet.group_of.get(pod.node_name, ""), EvictionReason.REBALANCE, grace, tx.now)
+    row.detail, row.dry_run = shed.why, settings.dry_run
+    row.next_step_at = None if settings.dry_run else tx.now
+    tx.session.add(row)
+    return row
+
+
+def forget_setbacks(tx: Transaction, flight: Flight, nodes: Sequence[Node]) -> None:
+    if not flight.setbacks:
+        return
+    present = {node.uid for node in nodes}
+    for row in tx.session.scalars(select(NodeSetback)).all():
+        if row.node_uid not in present or tx.now > row.last_at + _SETBACK_SECONDS:
+            tx.session.delete(row)
+
+
+def _is_backed_off(tx: Transaction, group_id: str) -> bool:
+    return tx.now < (tx.session.get_one(NodeGroup, group_id).backoff_until or 0)
+
+
+def _answer_requests(
+    tx: Transaction, requests: Sequence[OperatorAction], plan: Plan, open_rows: dict[str, Deletion]
+) -> None:
+    verdicts = {verdict.node.name: verdict for verdict in plan.verdicts} if requests else {}
+    for request in requests:
+        verdict = verdicts.get(request.target)
+        why = "; ".join(reason.message for reason in verdict.reasons) if verdict else "there is no such node"
+        if verdict and (row := open_rows.get(verdict.node.uid)):
+            request.settled_at, request.deletion_id, request.result = tx.now, row.id, f"deletion {row.id}"
+        elif verdict and verdict.unneeded and tx.now < request.at + _REQUEST_SECONDS:
+            request.result = f"waiting: {why}"
+        else:
+            request.settled_at, request.result = tx.now, f"refused: {why}"

@@ -1,0 +1,46 @@
+"""The loop task and the beat schedule. A worker that consumes the loop's queue keeps a loop running."""
+
+import os
+from typing import Any
+
+from celery import signals
+
+from ebbtide.settings.environment import from_environment
+from scheduler.loop import Loop
+from workers import runtime
+from workers.app import app
+from workers.queues import LOOP, Task
+from workers.sweep import SWEEP_SECONDS
+
+_loop: Loop | None = None
+
+
+@app.task(name=Task.LOOP.value)  # type: ignore[untyped-decorator]
+def tick(requested_at: float | None = None, hops: int = 0) -> None:
+    if _loop is not None:
+        _loop.tick(requested_at, hops)
+
+
+def _every(seconds: float, task: Task, label: str) -> dict[str, Any]:
+    # Ticks expire, or they would pile up while the workers are down and then all run.
+    return {"task": task.value, "schedule": seconds, "options": {"expires": max(seconds, 5), "argsrepr": label}}
+
+
+app.conf.beat_schedule = {
+    "loop": _every(from_environment(os.environ).scan_interval, Task.LOOP, "scan"),
+    "sweep": _every(SWEEP_SECONDS, Task.SWEEP, "sweep"),
+}
+
+
+@signals.celeryd_after_setup.connect  # type: ignore[untyped-decorator]
+def _start(**_: Any) -> None:
+    global _loop
+    if LOOP in app.amqp.queues.consume_from:
+        _loop = Loop(runtime.current())
+        _loop.start()
+
+
+@signals.worker_shutdown.connect  # type: ignore[untyped-decorator]
+def _stop(**_: Any) -> None:
+    if _loop is not None:
+        _loop.stop()

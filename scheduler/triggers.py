@@ -1,0 +1,71 @@
+"""Starts loops between beat's ticks. Any number of triggers merge into one loop."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from workers import messages
+from workers.queues import Task
+
+# A burst of pods is planned for once it pauses this long, or has lasted for the patience.
+_QUIET_SECONDS = 0.25
+_LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 4.0
+# A tick that started no loop by then was lost, or went to a loop that stands by.
+_RESEND_SECONDS = 1.0
+
+
+class Triggers:
+    def __init__(self, can_run: Callable[[], bool]) -> None:
+        self._can_run = can_run
+        self._changed = threading.Condition()
+        self._wanted_at, self._why = math.inf, ""
+        self._burst_began, self._last_pod = math.inf, math.inf
+        self._patience = _LEAST_PATIENCE
+        self._not_before = self._resend_at = 0.0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="triggers", daemon=True).start()
+
+    def want(self, why: str, seconds: float = 0.0) -> None:
+        with self._changed:
+            if (at := time.monotonic() + seconds) < self._wanted_at:
+                self._wanted_at, self._why = at, why
+                self._changed.notify()
+
+    def saw_unschedulable_pod(self) -> None:
+        with self._changed:
+            self._last_pod = time.monotonic()
+            if self._burst_began == math.inf:
+                self._burst_began = self._last_pod
+                self._changed.notify()
+
+    def is_due(self) -> bool:
+        with self._changed:
+            return time.monotonic() >= self._due_at()
+
+    def loop_began(self) -> None:
+        with self._changed:
+            still_arriving = self._burst_began < math.inf and time.monotonic() < self._last_pod + _QUIET_SECONDS
+            self._patience = min(2 * self._patience, _MOST_PATIENCE) if still_arriving else _LEAST_PATIENCE
+            self._wanted_at = self._burst_began = self._last_pod = self._not_before = math.inf
+
+    def loop_ended(self, rest_seconds: float) -> None:
+        with self._changed:
+            self._not_before, self._resend_at = time.monotonic() + rest_seconds, 0.0
+            self._changed.notify()
+
+    def _due_at(self) -> float:
+        for_pods = min(self._last_pod + _QUIET_SECONDS, self._burst_began + self._patience)
+        return max(min(self._wanted_at, for_pods), self._not_before)
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                while (left := max(self._due_at(), self._resend_at) - time.monotonic()) > 0:
+                    self._changed.wait(min(left, 60))
+                ready = self._can_run()
+                self._resend_at = time.monotonic() + (_RESEND_SECONDS if ready else 0.1)
+                why = self._why if self._wanted_at <= time.monotonic() else "unschedulable pods"
+            if ready:
+                messages.send(Task.LOOP, 0.0, label=why, expires=5)
