@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -23,9 +24,11 @@ _READERS = 8
 class Cache(Generic[K, V]):
     """Answers by key. A failure is kept briefly too, so that a throttled cloud is not asked all the more."""
 
-    def __init__(self, load: Callable[[K], V], seconds: float | Callable[[V], float]) -> None:
+    def __init__(
+        self, load: Callable[[K], V], seconds: float | Callable[[V], float], clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._load, self._seconds = load, seconds
-        self._answers: TLRUCache[K, V | ProviderError] = TLRUCache(10_000, self._expiry)
+        self._answers: TLRUCache[K, V | ProviderError] = TLRUCache(10_000, self._expiry, clock)
         self._lock = threading.Lock()
 
     def get(self, key: K, *, fresh: bool = False) -> V:
@@ -56,9 +59,13 @@ class Cache(Generic[K, V]):
         return now + (self._seconds(answer) if callable(self._seconds) else self._seconds)
 
 
-def group_cache(load: Callable[[], list[Group]]) -> Cache[None, list[Group]]:
+def group_cache(
+    load: Callable[[], list[Group]], clock: Callable[[], float] = time.monotonic
+) -> Cache[None, list[Group]]:
     """A list that lasts a minute, or a few seconds while some group is changing."""
-    return Cache(lambda _: load(), lambda groups: _QUIET_SECONDS if all(map(_is_quiet, groups)) else _BUSY_SECONDS)
+    return Cache(
+        lambda _: load(), lambda groups: _QUIET_SECONDS if all(map(_is_quiet, groups)) else _BUSY_SECONDS, clock
+    )
 
 
 def _is_quiet(group: Group) -> bool:

@@ -17,7 +17,7 @@ from ebbtide.providers.calls import check_size, check_unchanged, still_to_delete
 from ebbtide.providers.clusterapi.fleet import OWN_MARK, Fleet
 from ebbtide.providers.clusterapi.resources import DEPLOYMENT, MACHINE, POOL, SET, Absent, Api, Object
 from ebbtide.providers.clusterapi.template import build_template
-from ebbtide.providers.configuration import discovery_terms, named_groups
+from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
 from ebbtide.providers.reads import TEMPLATE_SECONDS, Cache, group_cache, read_each, warn_once
 from ebbtide.settings import Settings
 
@@ -35,7 +35,7 @@ class ClusterApi:
 
     def __init__(self, settings: Settings, client: Callable[[], Client]) -> None:
         self._named = named_groups(settings.nodes)
-        self._specs = [discovery_terms(spec, "clusterapi:", _DISCOVERY) for spec in settings.node_group_auto_discovery]
+        self._specs = [_spec(spec) for spec in settings.node_group_auto_discovery]
         if not self._specs and not self._named:
             self._specs = [{}]
         namespaces = {spec.get("namespace", "") for spec in self._specs} | {_parts(name)[1] for name in self._named}
@@ -197,6 +197,14 @@ class ClusterApi:
         texts = declarations.under(f"{self._api.group}/autoscaling-options-", owner.metadata.annotations)
         options = declarations.group_options(owner.id, texts)
         return Group(owner.id, low, high, fleet.replicas, fleet.instances(), options)
+
+
+def _spec(spec: str) -> dict[str, str]:
+    terms = discovery_terms(spec, "clusterapi:", _DISCOVERY)
+    # An empty namespace or cluster name would take in other clusters' groups.
+    if "" in (terms.get("namespace"), terms.get("clusterName")):
+        raise bad_discovery(spec, _DISCOVERY)
+    return terms
 
 
 def _uids(objects: list[Object]) -> set[str]:

@@ -147,7 +147,8 @@ class Api:
             found = self._read(f"/apis/{group}", _ApiGroup)
         except Absent:
             raise ProviderError(
-                f"{self._client().host} does not serve {group}: give the management cluster's kubeconfig as --cloud-config"
+                f"{self._client().host} does not serve {group}: "
+                "give the management cluster's kubeconfig as --cloud-config"
             ) from None
         return list(dict.fromkeys(each.version for each in (found.preferred_version, *found.versions)))
 

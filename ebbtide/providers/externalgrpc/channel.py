@@ -10,6 +10,7 @@ import msgspec
 from ebbtide.documents import naming
 from ebbtide.errors import EbbtideError
 from ebbtide.providers.configuration import read_config
+from ebbtide.providers.reads import warn_once
 from ebbtide.settings.spellings import go_duration
 
 _OPTIONS = (
@@ -48,6 +49,8 @@ def open_channel(path: str) -> tuple[grpc.Channel, str, float]:
         raise EbbtideError(f"{path}: grpc_timeout must be above 0")
     address = f"localhost{config.address}" if config.address.startswith(":") else config.address
     if not config.cert:
+        if config.key or config.cacert:
+            warn_once(f"{path} has no cert, so the connection to {address} is not encrypted")
         return grpc.insecure_channel(address, _OPTIONS), address, timeout
     if not config.key or not config.cacert:
         raise EbbtideError(f"{path}: mutual TLS needs key and cacert as well as cert")

@@ -1,0 +1,105 @@
+"""Auto Scaling's query API. moto cannot terminate a batch, keeps no activities, and applies changes at once."""
+
+from urllib.parse import parse_qsl
+from xml.sax.saxutils import escape
+
+from ebbtide.providers.base import InstanceState
+from ebbtide.providers.registry import open_provider
+from ebbtide.settings import Settings
+from tests.providers.stand_ins.ledger import OUT_OF_STOCK, Failure, page
+from tests.providers.stand_ins.web import WebLedger
+
+DISCOVERY = "asg:tag=k8s.io/cluster-autoscaler/enabled,cluster=ours"
+ENVIRONMENT = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_REGION": "us-east-1"}
+FAILED_AT = "2026-01-01T00:00:00Z"
+_STATES = {InstanceState.RUNNING: "InService", InstanceState.CREATING: "Pending", InstanceState.DELETING: "Terminating"}
+_CODES = {400: "ValidationError", 403: "AccessDenied", 429: "Throttling"}
+
+
+def _xml(value):
+    if isinstance(value, dict):
+        return "".join(f"<{key}>{_xml(inner)}</{key}>" for key, inner in value.items() if inner is not None)
+    if isinstance(value, list):
+        return "".join(f"<member>{_xml(inner)}</member>" for inner in value)
+    return escape(str(value))
+
+
+def ec2_id(number):
+    return f"i-{number:017}"
+
+
+class AwsCloud(WebLedger):
+    lists_failures = False
+
+    def __init__(self, monkeypatch):
+        super().__init__()
+        self.activities = []
+        # Numbers of machines whose termination is reported as failed.
+        self.protected = set()
+        for name, value in (ENVIRONMENT | {"AWS_ENDPOINT_URL": self.url}).items():
+            monkeypatch.setenv(name, value)
+
+    def open(self, **settings):
+        given = {"cloud_provider": "aws", "node_group_auto_discovery": (DISCOVERY,)} | settings
+        return open_provider(Settings(**given), None)
+
+    def provider_id(self, _name, number):
+        return f"aws:///us-east-1a/{ec2_id(number)}"
+
+    def error(self, status):
+        return _xml({"ErrorResponse": {"Error": {"Code": _CODES.get(status, "ServiceUnavailable"), "Message": "no"}}})
+
+    def answer(self, request):
+        form = dict(parse_qsl(request.body))
+        action = form["Action"]
+        return _xml({f"{action}Response": {f"{action}Result": getattr(self, action)(form)}})
+
+    def DescribeAutoScalingGroups(self, form):
+        self.look_at()
+        names = [value for key, value in form.items() if key.startswith("AutoScalingGroupNames.")]
+        pools = [pool for pool in self.pools.values() if pool.name in names or not names]
+        shown, token = page(pools, form.get("NextToken"))
+        return {"AutoScalingGroups": [self._describe(pool) for pool in shown], "NextToken": token}
+
+    def DescribeScalingActivities(self, form):
+        pool = self.look_at(form["AutoScalingGroupName"])
+        failed = {"Description": "Launching a new EC2 instance.", "StatusCode": "Failed", "StartTime": FAILED_AT}
+        return {"Activities": self.activities + [failed | {"StatusMessage": OUT_OF_STOCK}] * pool.out_of_stock}
+
+    def SetDesiredCapacity(self, form):
+        self.set_size(form["AutoScalingGroupName"], int(form["DesiredCapacity"]))
+        return {}
+
+    def TerminateInstanceInAutoScalingGroup(self, form):
+        numbers = [int(value[2:]) for key, value in form.items() if key.startswith("InstanceId")]
+        name = next(pool.name for pool in self.pools.values() if numbers[0] in pool.machines)
+        batch_is_valid = "InstanceId" in form or (form["AutoScalingGroupName"] == name and len(numbers) <= 100)
+        if form["ShouldDecrementDesiredCapacity"] != "true" or not batch_is_valid:
+            raise Failure(400)
+        self.delete(name, [number for number in numbers if number not in self.protected])
+        activities = [
+            {"Description": f"Terminating EC2 instance: {ec2_id(number)}", "StatusCode": "InProgress"}
+            | ({"StatusCode": "Failed", "StatusMessage": "protected"} if number in self.protected else {})
+            for number in reversed(numbers)
+        ]
+        return {"Activity": activities[0]} if "InstanceId" in form else {"Activities": activities}
+
+    def _describe(self, pool):
+        tags = {"k8s.io/cluster-autoscaler/enabled": "true", "cluster": "ours" if pool.discoverable else "theirs"}
+        prefix = "k8s.io/cluster-autoscaler/node-template/autoscaling-options/"
+        tags |= {prefix + name: value for name, value in pool.options.items()}
+        return {
+            "AutoScalingGroupName": pool.name,
+            "MinSize": pool.low,
+            "MaxSize": pool.high,
+            "DesiredCapacity": pool.size,
+            "AvailabilityZones": ["us-east-1a"],
+            "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+            "Instances": [
+                {"InstanceId": ec2_id(number), "AvailabilityZone": "us-east-1a", "LifecycleState": _STATES[state]}
+                | pool.machine_extra.get(number, {})
+                for number, state in pool.machines.items()
+            ],
+            # This API has no request that fails for one group alone.
+            "Status": "Delete in progress" if pool.name in self.unreadable else None,
+        } | pool.extra

@@ -1,0 +1,104 @@
+"""Azure Resource Manager's API for scale sets. It has TLS, without which the SDK sends no token."""
+
+import json
+import ssl
+import time
+
+from azure.core.credentials import AccessToken
+
+from ebbtide.providers.base import InstanceState
+from ebbtide.settings import Settings
+from tests.providers.stand_ins.ledger import OUT_OF_STOCK, Failure, page
+from tests.providers.stand_ins.web import WebLedger
+
+SCOPE = "/subscriptions/0000/resourceGroups/Nodes/providers"
+SETS = f"{SCOPE}/Microsoft.Compute/virtualMachineScaleSets"
+FAILED = {"code": "ProvisioningState/failed/AllocationFailed", "message": OUT_OF_STOCK, "time": "2026-01-01T00:00:00Z"}
+_STATES = {InstanceState.RUNNING: "Succeeded", InstanceState.CREATING: "Creating", InstanceState.DELETING: "Deleting"}
+
+
+class DummyCredential:
+    def get_token(self, *_scopes, **_options):
+        return AccessToken("dummy", int(time.time()) + 3600)
+
+
+class AzureCloud(WebLedger):
+    def __init__(self, folder, monkeypatch, authority):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        super().__init__(tls)
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(folder / "ca.pem"))
+        self.config = folder / "azure.json"
+        account = {"subscriptionId": "0000", "resourceGroup": "Nodes", "resourceManagerEndpoint": self.url}
+        self.config.write_text(json.dumps(account))
+        self.tags = {}
+        self.abilities = {"vCPUs": "4", "MemoryGB": "3.5"}
+        self.autoscale_settings = None
+        self.capacity_counts_deleting = False
+
+    def open(self, **settings):
+        from ebbtide.providers.azure.provider import Azure
+
+        given = {"cloud_config": str(self.config), "node_group_auto_discovery": ("label:cluster=ours",)} | settings
+        return Azure(Settings(**given), DummyCredential())
+
+    def provider_id(self, name, number):
+        # A Node spells the resource group in lower case, and this API does not.
+        return f"azure://{SETS}/{name}/virtualMachines/{number}".replace("Nodes", "nodes")
+
+    def error(self, status):
+        return {"error": {"code": f"Status{status}", "message": "no"}}
+
+    def answer(self, request):
+        if request.route.endswith("/Microsoft.Compute/skus"):
+            abilities = [{"name": name, "value": value} for name, value in self.abilities.items()]
+            return {"value": [{"resourceType": "virtualMachines", "name": "Standard_X4", "capabilities": abilities}]}
+        if request.route == f"{SCOPE}/Microsoft.Insights/autoscalesettings":
+            if self.autoscale_settings is None:
+                raise Failure(403)
+            return self._page(request, self.autoscale_settings)
+        _, name, verb = [*request.route.removeprefix(SETS).split("/"), "", ""][:3]
+        pool = self.look_at(name)
+        match request.command, verb:
+            case "GET", "":
+                return self._describe(pool) if pool else self._page(request, map(self._describe, self.pools.values()))
+            case "GET", "virtualMachines":
+                return self._page(request, [self._machine(pool, number) for number in pool.machines])
+            case "GET", "instanceView":
+                return {"statuses": [FAILED]}
+            case "POST", "delete":
+                self.delete(name, [int(number) for number in json.loads(request.body)["instanceIds"]])
+                return {}
+            case "PATCH", "" if request.headers["If-Match"] == self._describe(pool)["etag"]:
+                self.set_size(name, json.loads(request.body)["sku"]["capacity"] - self._still_counted(pool))
+                return self._describe(pool)
+        raise Failure(400)
+
+    def _page(self, request, items):
+        shown, token = page(list(items), request.query.get("skip"))
+        return {"value": shown, "nextLink": token and f"{self.url}{request.route}?skip={token}"}
+
+    def _still_counted(self, pool):
+        return list(pool.machines.values()).count(InstanceState.DELETING) if self.capacity_counts_deleting else 0
+
+    def _describe(self, pool):
+        prefix = "k8s.io_cluster-autoscaler_node-template_autoscaling-options_"
+        tags = {"cluster": "ours" if pool.discoverable else "theirs", "min": str(pool.low), "max": str(pool.high)}
+        return {
+            "id": f"{SETS}/{pool.name}",
+            "name": pool.name,
+            "location": "westeurope",
+            "etag": f'"{pool.size}"',
+            "sku": {"name": "Standard_X4", "capacity": pool.size + self._still_counted(pool)},
+            "tags": tags | {prefix + name: value for name, value in pool.options.items()} | self.tags,
+            "properties": {"orchestrationMode": "Uniform"},
+        } | pool.extra
+
+    def _machine(self, pool, number):
+        state = _STATES[pool.machines[number]]
+        properties = {"provisioningState": state}
+        if state == "Creating" and pool.out_of_stock:
+            properties = {"provisioningState": "Failed", "instanceView": {"statuses": [FAILED]}}
+        machine = {"id": f"{SETS}/{pool.name}/virtualMachines/{number}", "instanceId": str(number)}
+        return machine | {"properties": properties | pool.machine_extra.get(number, {})}

@@ -1,0 +1,109 @@
+"""What is particular to Compute Engine."""
+
+import pytest
+
+from ebbtide.cluster.objects import Taint
+from ebbtide.providers.base import ProviderError, Refused, Target
+from tests.providers.changes import allow, delete, resize
+from tests.providers.stand_ins.gce import PROJECT, ROOT, ZONE
+
+KUBE_ENV = """\
+ENABLE_SOMETHING: true
+NODE_LABELS: overruled=yes
+NODE_TAINTS: dedicated=ml:NoSchedule
+AUTOSCALER_ENV_VARS: kube_reserved=cpu=80m,memory=1Gi;node_labels=team=ml,tier=2;extended_resources=example.com/fpga=2
+"""
+
+
+def test_a_template_comes_from_the_machine_type_and_the_kube_env(gce):
+    group_id = gce.add_group("apple", 0)
+    gce.pools["apple"].extra = {
+        "versions": [
+            {"instanceTemplate": f"{ROOT}/global/instanceTemplates/canary", "targetSize": {"fixed": 1}},
+            {"instanceTemplate": f"{ROOT}/regions/europe-west1/instanceTemplates/apple"},
+        ]
+    }
+    gce.properties = {
+        "metadata": {"items": [{"key": "kube-env", "value": KUBE_ENV}]},
+        "disks": [{"boot": True, "initializeParams": {"diskSizeGb": "100"}}, {"initializeParams": {"diskSizeGb": "9"}}],
+        "guestAccelerators": [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 2}],
+    }
+
+    node = gce.open().template(group_id)
+
+    assert node.allocatable == {
+        "cpu": 3920,
+        "memory": (16384 - 256 - 128 - 1024 - 100) << 20,
+        "ephemeral-storage": 90 << 30,
+        "nvidia.com/gpu": 2,
+        "example.com/fpga": 2,
+        "pods": 110,
+    }
+    assert node.labels.items() >= {"team": "ml", "tier": "2", "topology.kubernetes.io/region": "europe-west1"}.items()
+    assert "overruled" not in node.labels
+    assert node.taints == (Taint("dedicated", "NoSchedule", "ml"),)
+
+
+def test_an_operation_that_fails_later_is_an_unknown_outcome(gce):
+    group_id = gce.add_group("apple", 1)
+    error = {"errors": [{"code": "RESOURCE_NOT_READY", "message": "busy"}]}
+    gce.operations = [{"status": "RUNNING"}, {"status": "DONE", "error": error}]
+
+    with pytest.raises(ProviderError, match="RESOURCE_NOT_READY: busy") as caught:
+        delete(gce.open(), group_id, gce.alive("apple"))
+
+    assert not isinstance(caught.value, Refused)
+
+
+def test_an_operation_is_not_awaited_for_ever(gce, monkeypatch):
+    monkeypatch.setattr("ebbtide.providers.gce.provider._OPERATION_SECONDS", 0)
+    group_id = gce.add_group("apple", 1)
+    gce.operations = [{"status": "PENDING"}]
+
+    with pytest.raises(ProviderError, match="has not finished"):
+        resize(gce.open(), group_id, 2)
+
+
+def test_an_instance_that_vanishes_after_the_read_does_not_fail_the_batch(gce):
+    group_id = gce.add_group("apple", 3)
+    provider, ids = gce.open(), gce.alive("apple")
+    group = provider.read(group_id)
+    gce.vanish("apple", ids[0])
+
+    provider.delete(group, [Target(each) for each in ids[:2]], allow)
+
+    assert (gce.size("apple"), gce.alive("apple")) == (1, ids[2:])
+
+
+def test_standby_instances_and_old_errors_are_left_out(gce):
+    group_id = gce.add_group("apple", 2)
+    stale = {"currentAction": "CREATING", "lastAttempt": {"errors": {"errors": [{"code": "QUOTA_EXCEEDED"}]}}}
+    gce.pools["apple"].machine_extra = {1: stale, 2: {"targetStatus": "SUSPENDED"}}
+
+    assert [(each.state, each.error) for each in gce.open().read(group_id).instances.values()] == [("creating", "")]
+
+
+@pytest.mark.parametrize("root", ["https://content.googleapis.com/compute/v1/", ""])
+def test_any_spelling_of_a_groups_url_gives_one_id(gce, root):
+    group_id = gce.add_group("apple", 1)
+
+    groups = gce.open(nodes=(f"1:3:{root}projects/{PROJECT}/zones/{ZONE}/instanceGroups/k8s-apple",)).groups()
+
+    assert [(group.id, group.max_size) for group in groups] == [(group_id, 3)]
+
+
+def test_discovery_asks_the_metadata_server_for_what_the_config_lacks(gce, monkeypatch):
+    group_id = gce.add_group("apple", 1)
+    gce.config.write_text(f"[global]\napi-endpoint = {gce.url}\n")
+    monkeypatch.setenv("GCE_METADATA_HOST", gce.url.removeprefix("http://"))
+
+    assert [group.id for group in gce.open().groups()] == [group_id]
+
+
+def test_an_autoscaler_on_the_group_is_a_rival(gce):
+    gce.add_group("apple", 1)
+    gce.pools["apple"].extra = {"status": {"autoscaler": f"{ROOT}/zones/{ZONE}/autoscalers/apple"}}
+
+    (rival,) = gce.open().rivals()
+
+    assert f"stop-autoscaling k8s-apple --zone {ZONE}" in rival
