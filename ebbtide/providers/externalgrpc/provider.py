@@ -29,7 +29,7 @@ class _Unimplemented(Refused):
 class ExternalGrpc:
     # The protocol sets no limit, but a server takes 4 MiB by default, and each node carries its labels and annotations.
     max_batch = 500
-    settle_seconds = 3.0
+    settle_seconds = 5.0
 
     def __init__(self, settings: Settings) -> None:
         self._channel, self._address, self.call_seconds = open_channel(settings.cloud_config)
