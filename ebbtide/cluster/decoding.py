@@ -86,6 +86,11 @@ class _Document(Wire):
     items: list[Raw] | None = None
 
 
+class _Head(Wire):
+    kind: str
+    api_version: str | None = None
+
+
 class _Envelope(Wire):
     type: str
     object: Raw
@@ -155,7 +160,7 @@ def _collect(body: bytes | Raw, document: _Document, found: dict[Kind, dict[str,
 
 def _collect_mixed(items: list[Raw], found: dict[Kind, dict[str, Any]]) -> None:
     as_pod = _DECODERS[kinds.POD]
-    found_pods = found.setdefault(kinds.POD, {})
+    found_pods: dict[str, objects.Pod] = {}
     for raw in items:
         # Nearly everything is a pod, and trying that first saves a pass to learn the kind.
         try:
@@ -166,15 +171,18 @@ def _collect_mixed(items: list[Raw], found: dict[Kind, dict[str, Any]]) -> None:
             found_pods[f"{wire.metadata.namespace}/{wire.metadata.name}"] = wire.read()
         else:
             _collect(raw, _head(raw), found)
-    if not found_pods:
-        found.pop(kinds.POD, None)
+    if found_pods:
+        found[kinds.POD] = found[kinds.POD] | found_pods if kinds.POD in found else found_pods
 
 
 def _head(raw: Raw) -> _Document:
-    try:
-        return msgspec.json.decode(raw, type=_Document)
-    except msgspec.ValidationError:  # Not an object, or one of a kind that means something else by "items".
-        return _Document()
+    """Raises for an item with no kind: it could be a pod, and skipping it would make its node look idle."""
+    head = msgspec.json.decode(raw, type=_Head)
+    return (
+        msgspec.json.decode(raw, type=_Document)
+        if head.kind.endswith("List")
+        else _Document(head.kind, head.api_version)
+    )
 
 
 def _key(item: objects.Node | objects.Pod | objects.Resource) -> str:

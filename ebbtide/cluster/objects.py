@@ -152,6 +152,7 @@ class Pod(Struct, gc=False, kw_only=True):
     claims: tuple[str, ...] = ()
     phase: str = "Running"
     ready: bool = True
+    ready_since: float = 0.0
     # PodScheduled is False with the reason Unschedulable.
     unschedulable: bool = False
     unschedulable_since: float = 0.0

@@ -106,6 +106,12 @@ class Memory(Struct, kw_only=True):
     planned_at: float = 0.0
     # By node UID.
     unneeded_since: dict[str, float] = {}
+    # By node UID: the end of the rest of a node that was given back.
+    recalled_until: dict[str, float] = {}
+    # UIDs of the nodes whose pods fit elsewhere only if the scheduler happens to pack them well.
+    tight_fits: list[str] = []
+    # By `instance_key`: when an instance was first seen without a node.
+    unregistered_since: dict[str, float] = {}
 
 
 class Cause(StrEnum):

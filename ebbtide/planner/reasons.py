@@ -7,6 +7,43 @@ from msgspec import Struct
 
 class Code(StrEnum):
     NO_GROUP = "NoNodeGroup"
+    SCALE_DOWN_OFF = "ScaleDownDisabled"
+    OPTED_OUT = "ScaleDownDisabledAnnotation"
+    UNREADY_KEPT = "ScaleDownUnreadyDisabled"
+    CLUSTER_UNHEALTHY = "ClusterUnhealthy"
+    ATOMIC_GROUP = "AtomicNodeGroup"
+    GROUP_MINIMUM = "NodeGroupMinSizeReached"
+    CLUSTER_MINIMUM = "MinimalResourceLimitExceeded"
+    UTILIZED = "NotUnderutilized"
+    STARTING = "NodeStarting"
+    BEING_DELETED = "CurrentlyBeingDeleted"
+    RETURNING = "BeingGivenBack"
+    UNREADABLE = "Unreadable"
+    CONTROLLER_NOT_FOUND = "ControllerNotFound"
+    TOO_FEW_REPLICAS = "MinReplicasReached"
+    NOT_REPLICATED = "NotReplicated"
+    SYSTEM_POD = "UnmovableKubeSystemPod"
+    NOT_SAFE_TO_EVICT = "NotSafeToEvictAnnotation"
+    AWAITS_COMPLETION = "AwaitingCompletion"
+    LOCAL_STORAGE = "LocalStorageRequested"
+    BUDGET = "NotEnoughPdb"
+    SEVERAL_BUDGETS = "OverlappingPdbs"
+    UNMODELLED = "UnmodelledConstraint"
+    NO_PLACE = "NoPlaceToMovePods"
+    TIGHT_FIT = "TightFit"
+    RECEIVES_PODS = "ReceivesPods"
+    PENDING_POD = "PendingPodFits"
+    NOMINATED = "PodNominated"
+    VOLUME_PENDING = "VolumeBeingProvisioned"
+    BACKOFF = "RecentlyUnremovable"
+    OUT_OF_TIME = "SimulationTimedOut"
+    NOT_UNNEEDED_LONG_ENOUGH = "NotUnneededLongEnough"
+    NOT_UNREADY_LONG_ENOUGH = "NotUnreadyLongEnough"
+    COOLDOWN = "Cooldown"
+    PAUSED = "Paused"
+    NO_SLOT = "WaitingForSlot"
+    BUDGET_REFILLING = "WaitingForPdb"
+    PODS_LANDING = "WaitingForPodsToLand"
 
 
 class Reason(Struct, frozen=True, gc=False):
@@ -15,3 +52,61 @@ class Reason(Struct, frozen=True, gc=False):
     message: str
     # The object to look at, such as "PodDisruptionBudget shop/web". Blockers are ranked by code and subject.
     subject: str = ""
+
+
+_ADVICE = {
+    Code.NO_GROUP: ("Put the node in a node group that ebbtide manages, if it should ever be removed."),
+    Code.SCALE_DOWN_OFF: "Set --scale-down-enabled=true.",
+    Code.OPTED_OUT: ("Remove the node's cluster-autoscaler.kubernetes.io/scale-down-disabled annotation."),
+    Code.UNREADY_KEPT: "Repair the node, or set --scale-down-unready-enabled=true.",
+    Code.CLUSTER_UNHEALTHY: (
+        "Repair the unready nodes, or raise --max-total-unready-percentage or --ok-total-unready-count."
+    ),
+    Code.ATOMIC_GROUP: "Scale the group to zero yourself, or turn off its zero-or-max option.",
+    Code.GROUP_MINIMUM: "Lower the group's minimum size.",
+    Code.CLUSTER_MINIMUM: "Lower the minimum in --cores-total or --memory-total.",
+    Code.UTILIZED: ("Lower its pods' requests, or raise --scale-down-utilization-threshold (or its GPU counterpart)."),
+    Code.STARTING: "Wait until it is ready. After --max-node-startup-time it counts as unready.",
+    Code.BEING_DELETED: "Wait until it has gone. If no autoscaler is removing it, remove the taint.",
+    Code.RETURNING: "Wait until it is back in service.",
+    Code.UNREADABLE: "Correct the object that is named.",
+    Code.CONTROLLER_NOT_FOUND: "Delete the orphaned pod, or restore its controller.",
+    Code.TOO_FEW_REPLICAS: "Add replicas, or lower --min-replica-count.",
+    Code.NOT_REPLICATED: (
+        "Run the pod under a Deployment, StatefulSet or Job, or annotate it "
+        "cluster-autoscaler.kubernetes.io/safe-to-evict=true. For a custom controller, set "
+        "--skip-nodes-with-custom-controller-pods=false."
+    ),
+    Code.SYSTEM_POD: ("Give the pod a PodDisruptionBudget, or set --skip-nodes-with-system-pods=false."),
+    Code.NOT_SAFE_TO_EVICT: "Remove the pod's cluster-autoscaler.kubernetes.io/safe-to-evict annotation.",
+    Code.AWAITS_COMPLETION: "Wait until the pod finishes, or remove its safe-to-evict annotation.",
+    Code.LOCAL_STORAGE: (
+        "List the volume in the pod's cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes annotation, or set"
+        " --skip-nodes-with-local-storage=false."
+    ),
+    Code.BUDGET: (
+        "Add or repair replicas, or relax the budget. For unready pods, set unhealthyPodEvictionPolicy: AlwaysAllow."
+    ),
+    Code.SEVERAL_BUDGETS: "Narrow the budgets' selectors so that only one matches the pod.",
+    Code.UNMODELLED: ("If an object was not found, include it in the dump. Otherwise move the pod yourself."),
+    Code.NO_PLACE: "Make room on another node, or relax the pod's requests or constraints.",
+    Code.TIGHT_FIT: ("Make more room on the other nodes, or drain this one yourself, largest pod first."),
+    Code.RECEIVES_PODS: "Nothing: other nodes go because this one stays.",
+    Code.PENDING_POD: "Wait until the pod is scheduled. If it stays pending, look at its events.",
+    Code.NOMINATED: "Wait until the pod is scheduled.",
+    Code.VOLUME_PENDING: "Wait until the claim is bound. If it stays pending, look at its events.",
+    Code.BACKOFF: "Wait, or look in the node's history for why its last deletion ended.",
+    Code.OUT_OF_TIME: "Raise --scale-down-simulation-timeout.",
+    Code.NOT_UNNEEDED_LONG_ENOUGH: "Wait, or lower --scale-down-unneeded-time.",
+    Code.NOT_UNREADY_LONG_ENOUGH: "Wait, or lower --scale-down-unready-time.",
+    Code.COOLDOWN: "Wait, or lower --scale-down-delay-after-add, -delete or -failure.",
+    Code.PAUSED: "Resume scale-down.",
+    Code.NO_SLOT: "Wait, or raise --max-drain-parallelism and --max-scale-down-parallelism.",
+    Code.BUDGET_REFILLING: "Wait, or let the budget allow more disruptions.",
+    Code.PODS_LANDING: "Wait until the evicted pods have been scheduled.",
+}
+
+
+def advice(code: Code) -> str:
+    """What an operator could change so that a node no longer stays for this reason. Empty for other codes."""
+    return _ADVICE.get(code, "")

@@ -4,8 +4,7 @@ Nodes are named. Pods are told apart by identity, and are never changed: where a
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
-from enum import Enum, auto
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Pod, Resources, Shape, Taint
@@ -16,15 +15,14 @@ from ebbtide.planner.filters.room import Demand, Room
 from ebbtide.planner.filters.volumes import Volumes
 
 _HARD_TAINT = Taint(keys.HARD_TAINT, "NoSchedule")
+_PLACED, _UNPLACED, _TOGGLED, _ADDED = range(4)
 # Names, or what `Simulation.node_set` made of them. None is every node.
 Among = NodeSet | Iterable[str] | None
 
 
-class _Change(Enum):
-    PLACED = auto()
-    UNPLACED = auto()
-    TOGGLED = auto()
-    ADDED = auto()
+def _may_wait_for_others(shape: Shape) -> bool:
+    """Whether placing other pods can open a node to this one."""
+    return bool(shape.affinity or shape.spread)
 
 
 class _Profile(Cohort):
@@ -50,14 +48,14 @@ class Simulation:
         self._volumes = Volumes(self._index, snapshot)
         self._profiles: dict[Hashable, _Profile] = {}
         self._reaches: dict[Hashable, Reach] = {}
-        self._pods: list[list[Pod]] = []
+        self._pods: list[dict[int, Pod]] = []
         # By id, for the pods that `place` has put somewhere.
         self._moved: dict[int, int] = {}
         self._closed: NodeSet = 0
         self._unusable: NodeSet = 0
         self._open: NodeSet = 0
         self._preemptible: Counter[int] = Counter()
-        self._trail: list[tuple[_Change, Pod | None, int]] = []
+        self._trail: list[tuple[int, Pod | None, int]] = []
         for node in snapshot.nodes if nodes is None else nodes:
             self._push(node)
         self._load(snapshot.pods if pods is None else pods)
@@ -71,7 +69,7 @@ class Simulation:
         return self._index.nodes[self._index.numbers[name]]
 
     def pods_on(self, name: str) -> list[Pod]:
-        return list(self._pods[self._index.numbers[name]])
+        return list(self._pods[self._index.numbers[name]].values())
 
     def where(self, pod: Pod) -> str | None:
         number = self._number_of(pod)
@@ -99,16 +97,7 @@ class Simulation:
 
     def find(self, pod: Pod, among: Among = None) -> str | None:
         """The first node that the pod fits on."""
-        profile = self._prepared(pod)
-        nodes = profile.reach.allowed() & self._open
-        if among is not None:
-            nodes &= among if isinstance(among, int) else self.node_set(among)
-        for rule in profile.rules:
-            nodes &= rule.allowed()
-        if pod.claims or pod.shape.inline_disks or not pod.shape.preempts:
-            number = self._first_checked(pod, profile, nodes)
-        else:
-            number = self._room.first(profile.demand, nodes)
+        number = self._first(pod, self._prepared(pod), self._open & self._as_set(among))
         return self._index.nodes[number].name if number >= 0 else None
 
     def fits(self, pod: Pod, name: str) -> bool:
@@ -123,16 +112,19 @@ class Simulation:
         """The first thing that keeps the pod off the node, such as "not enough cpu"; empty if it fits."""
         return next(iter(self.refusals(pod, (name,))), "")
 
-    def refusals(self, pod: Pod, among: Among = None) -> dict[str, int]:
-        """How many nodes each complaint keeps the pod off. A node counts once, under its first."""
-        nodes = self._index.all
-        if among is not None:
-            nodes &= among if isinstance(among, int) else self.node_set(among)
+    def refusals(self, pod: Pod, among: Among = None, *, itemize: bool = True) -> dict[str, int]:
+        """How many nodes each complaint keeps the pod off. A node counts once, under its first.
+
+        For a pod that is known to fit nowhere, leaving out `itemize` saves a pass over the nodes that lack room.
+        """
+        nodes = self._as_set(among)
         found: Counter[str] = Counter()
         for refused, complaint in self._refused(pod):
             if nodes & refused:
                 found[complaint] += (nodes & refused).bit_count()
                 nodes &= ~refused
+        if nodes and not itemize:
+            return {**found, "not enough room": nodes.bit_count()}
         demand = self._profile(pod).demand
         singles = [(f"not enough {name}", self._room.demand({name: n})) for name, n in demand.requests.items()]
         singles.insert(0, ("too many pods", self._room.demand({})))
@@ -154,14 +146,51 @@ class Simulation:
         """Put a pod that is nowhere on a node, whether or not it fits."""
         number = self._index.numbers[name]
         self._put(pod, number)
-        self._trail.append((_Change.PLACED, pod, number))
+        self._trail.append((_PLACED, pod, number))
 
     def unplace(self, pod: Pod) -> None:
         """Take a pod off its node, if it is on one."""
         number = self._number_of(pod)
         if number >= 0:
             self._take(pod, number)
-            self._trail.append((_Change.UNPLACED, pod, number))
+            self._trail.append((_UNPLACED, pod, number))
+
+    def move(
+        self, pods: Sequence[Pod], among: Among = None, *, give_up: bool = False
+    ) -> tuple[list[tuple[Pod, str]], list[Pod]]:
+        """Put each pod, which is nowhere or on a closed node, on the first node that it fits, as if all left at once.
+
+        Returns the pods that were placed, with their nodes, and those that fit nowhere. With `give_up` it stops at the
+        first of those, and the caller should roll back.
+        """
+        # Any new anti-affinity among them has to be known before the rules of the others are drawn up.
+        for pod in pods:
+            if pod.shape.anti_affinity:
+                self._profile(pod)
+        profiles = [self._prepared(pod) for pod in pods]
+        # A pod that no rule counts can leave when its turn comes, which makes giving up cheap.
+        for pod, profile in zip(pods, profiles, strict=True):
+            if profile.censuses or pod.claims or pod.deleted is not None:
+                self.unplace(pod)
+        nodes, named = self._open & self._as_set(among), self._index.nodes
+        placed: list[tuple[Pod, str]] = []
+        waiting = list(zip(pods, profiles, strict=True))
+        while True:
+            left = []
+            for pod, profile in waiting:
+                number = self._first(pod, profile, nodes)
+                if number >= 0:
+                    self.unplace(pod)
+                    self._put(pod, number)
+                    self._trail.append((_PLACED, pod, number))
+                    placed.append((pod, named[number].name))
+                elif give_up and not _may_wait_for_others(pod.shape):
+                    return placed, [pod]
+                else:
+                    left.append((pod, profile))
+            if len(left) == len(waiting) or not any(_may_wait_for_others(pod.shape) for pod, _ in left):
+                return placed, [pod for pod, _ in left]
+            waiting = left
 
     def close(self, name: str) -> None:
         """Taint a node for deletion. It takes no pod whatever that tolerates, and still counts as a topology domain."""
@@ -176,7 +205,7 @@ class Simulation:
         It needs a name and a hostname label of its own. It has the attach limits of the node called `like`.
         """
         number = self._push(node)
-        self._trail.append((_Change.ADDED, None, number))
+        self._trail.append((_ADDED, None, number))
         if like in self._volumes.csi_nodes:
             self._volumes.csi_nodes[node.name] = self._volumes.csi_nodes[like]
         for shape in daemons:
@@ -197,8 +226,8 @@ class Simulation:
         while len(self._trail) > checkpoint:
             change, pod, number = self._trail.pop()
             if pod is not None:
-                (self._take if change is _Change.PLACED else self._put)(pod, number)
-            elif change is _Change.TOGGLED:
+                (self._take if change == _PLACED else self._put)(pod, number)
+            elif change == _TOGGLED:
                 self._toggle(number)
             else:
                 self._pop(number)
@@ -206,7 +235,7 @@ class Simulation:
     def _push(self, node: Node) -> int:
         number = self._index.push(node)
         self._room.push(node.allocatable)
-        self._pods.append([])
+        self._pods.append({})
         if node.ready and not node.unreadable and not node.deleting:
             self._open |= 1 << number
         else:
@@ -231,7 +260,7 @@ class Simulation:
                 continue
             free[number] -= profile.demand.packed
             profile.homes.append(number)
-            self._pods[number].append(pod)
+            self._pods[number][id(pod)] = pod
             if pod.claims or shape.inline_disks:
                 self._volumes.attach(pod, number)
             if shape.unreadable:
@@ -269,14 +298,14 @@ class Simulation:
         number = self._moved.get(id(pod))
         if number is None:
             number = self._index.numbers.get(pod.node_name, -1)
-            if number >= 0 and pod not in self._pods[number]:
+            if number >= 0 and id(pod) not in self._pods[number]:
                 return -1
         return number
 
     def _put(self, pod: Pod, number: int) -> None:
         profile = (pod.deleted is None and self._profiles.get(pod.shape)) or self._profile(pod)
         self._moved[id(pod)] = number
-        self._pods[number].append(pod)
+        self._pods[number][id(pod)] = pod
         self._room.free[number] -= profile.demand.packed
         profile.homes.append(number)
         for census in profile.censuses:
@@ -287,7 +316,7 @@ class Simulation:
     def _take(self, pod: Pod, number: int) -> None:
         profile = (pod.deleted is None and self._profiles.get(pod.shape)) or self._profile(pod)
         self._moved.pop(id(pod), None)
-        self._pods[number].remove(pod)
+        del self._pods[number][id(pod)]
         self._room.free[number] += profile.demand.packed
         if not self._closed >> number & 1:
             self._room.gained |= 1 << number
@@ -300,14 +329,24 @@ class Simulation:
     def _set_closed(self, number: int, *, closed: bool) -> None:
         if self._closed >> number & 1 != closed:
             self._toggle(number)
-            self._trail.append((_Change.TOGGLED, None, number))
+            self._trail.append((_TOGGLED, None, number))
 
     def _toggle(self, number: int) -> None:
         self._room.gained |= self._closed & (1 << number)
         self._closed ^= 1 << number
         self._open = self._index.all & ~(self._closed | self._unusable)
 
-    def _first_checked(self, pod: Pod, profile: _Profile, nodes: NodeSet) -> int:
+    def _as_set(self, among: Among) -> NodeSet:
+        if among is None:
+            return self._index.all
+        return among & self._index.all if isinstance(among, int) else self.node_set(among)
+
+    def _first(self, pod: Pod, profile: _Profile, nodes: NodeSet) -> int:
+        nodes &= profile.reach.allowed()
+        for rule in profile.rules:
+            nodes &= rule.allowed()
+        if not (pod.claims or pod.shape.inline_disks) and pod.shape.preempts:
+            return self._room.first(profile.demand, nodes)
         for rule in self._volumes.needs(pod).rules:
             nodes &= rule.allowed()
         while (number := self._room.first(profile.demand, nodes)) >= 0 and self._complaint(pod, profile.demand, number):

@@ -58,11 +58,13 @@ class WirePod(Wire):
     def read(self) -> Pod:
         meta, spec, status = self.metadata, self.spec, self.status
         ready = unschedulable = False
-        since = 0.0
+        since = ready_since = 0.0
         infeasible = status.resize == "Infeasible"
         for condition in status.conditions:
             if condition.type == "Ready":
                 ready = condition.status == "True"
+                if ready and condition.last_transition_time:
+                    ready_since = condition.last_transition_time.timestamp()
             elif condition.reason == "Unschedulable":
                 unschedulable = condition.type == "PodScheduled" and condition.status == "False"
                 since = seconds(condition.last_transition_time)
@@ -93,6 +95,7 @@ class WirePod(Wire):
             claims=claims,
             phase=status.phase or ("Running" if node_name else "Pending"),
             ready=ready,
+            ready_since=ready_since,
             unschedulable=unschedulable,
             unschedulable_since=since,
             started=status.start_time.timestamp() if status.start_time else 0.0,

@@ -1,0 +1,96 @@
+"""The planner: one pure function from the state of the cluster and of the work in flight to what should happen next."""
+
+from msgspec.structs import replace
+
+from ebbtide.cluster import keys, marks
+from ebbtide.cluster.objects import Node
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner import pacing, waves
+from ebbtide.planner.candidates import Candidate, survey
+from ebbtide.planner.draft import Draft
+from ebbtide.planner.filters.nodes import CORDON
+from ebbtide.planner.leaving import is_expendable
+from ebbtide.planner.model import Fleet, Flight, Memory, Plan
+from ebbtide.planner.rebalance.policy import Policy
+from ebbtide.planner.removal import choose_unneeded
+from ebbtide.planner.reservations import reserve
+from ebbtide.planner.simulation import Simulation
+from ebbtide.planner.standing import Standing, is_ready
+from ebbtide.settings import Settings
+
+
+def make_plan(
+    snapshot: Snapshot,
+    fleet: Fleet,
+    flight: Flight,
+    memory: Memory,
+    settings: Settings,
+    now: float,
+    *,
+    rebalancing: Policy | None = None,
+    preview: bool = False,
+    explain: str = "",
+) -> tuple[Plan, Memory]:
+    """The plan, and the memory to give to the next call. No input is changed.
+
+    A preview shows all that could go. It ignores dwell, cooldowns, parallelism and time-outs, starts nothing, and lists
+    every reason that a node stays. In a large cluster, the pods of a node that stays anyway are tried elsewhere only
+    for the node named by `explain`.
+    """
+    draft = Draft(snapshot, fleet, flight, memory, settings, now, preview)
+    candidates = survey(draft)
+    draft.simulation = _simulate(draft, candidates)
+    reserve(draft)
+    _scale_down(draft, candidates, explain, keep_moves=rebalancing is not None)
+    return draft.plan, draft.memory
+
+
+def _simulate(draft: Draft, candidates: list[Candidate]) -> Simulation:
+    """Nodes that stay anyway are the first to be given pods, and those cheapest to empty the last."""
+    open_to_question = dict.fromkeys(c.name for c in reversed(candidates) if not c.verdict.reasons)
+    order = [*(name for name in draft.verdicts if name not in open_to_question), *open_to_question]
+    pods, expendable = [], []
+    for name in order:
+        for pod in draft.pods_on[name]:
+            is_spare = (
+                pod.shape.priority is not None and is_expendable(pod, draft.settings) and not pod.shape.unreadable
+            )
+            (expendable if is_spare else pods).append(pod)
+    nodes = [_as_simulated(draft.verdicts[name].node, draft) for name in order]
+    simulation = Simulation(draft.snapshot, nodes, pods + draft.unbound)
+    for pod in expendable:
+        simulation.add_preemptible(pod)
+    for name in draft.named(Standing.DEPARTING, Standing.LEAVING):
+        simulation.close(name)
+    return simulation
+
+
+def _as_simulated(node: Node, draft: Draft) -> Node:
+    standing = draft.standing[node.name]
+    if standing in (Standing.STARTING, Standing.UNREADY):
+        return replace(node, ready=False)
+    if standing not in (Standing.DEPARTING, Standing.RETURNING):
+        return node
+    # The node as it would be if it were given back. Until then it is closed.
+    cordoned = node.unschedulable and marks.Mark.CORDON not in marks.claimed(node)
+    taints = tuple(taint for taint in node.taints if taint.key not in (keys.HARD_TAINT, CORDON.key))
+    return replace(node, taints=taints, unschedulable=cordoned, ready=is_ready(node, draft.settings))
+
+
+def _scale_down(draft: Draft, candidates: list[Candidate], explain: str, *, keep_moves: bool) -> None:
+    simulation = draft.simulation
+    if not draft.preview:
+        waves.hold_tight_fits(candidates, draft)
+    unmoved = simulation.checkpoint()
+    unneeded = choose_unneeded(candidates, draft, explain)
+    draft.going = {candidate.name for candidate in unneeded}
+    if draft.preview:
+        return
+    pacing.note_cooldowns(draft)
+    rolled_back = waves.start_wave(pacing.due_now(unneeded, draft), draft, unmoved)
+    if rolled_back and keep_moves:
+        for verdict in (candidate.verdict for candidate in unneeded if candidate.verdict.unneeded):
+            simulation.close(verdict.node.name)
+            for pod, destination in verdict.moves:
+                simulation.unplace(pod)
+                simulation.place(pod, destination)

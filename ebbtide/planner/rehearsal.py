@@ -1,0 +1,73 @@
+"""Rehearses drains against a scheduler that does not follow the plan.
+
+The plan packs pods tightly. kube-scheduler puts each on the least allocated node, and meets them in no fixed order,
+so small pods can use up the only gaps that a large one fits in. A rehearsal plays the worst order, smallest first.
+"""
+
+import heapq
+from collections.abc import Sequence
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.candidates import Candidate
+from ebbtide.planner.draft import Draft
+from ebbtide.planner.filters.nodes import NodeSet
+
+# How many of the least allocated nodes are tried for a pod before any node that fits will do.
+MOST_NODES_TRIED = 32
+
+
+class _Scheduler:
+    def __init__(self, draft: Draft, nodes: NodeSet) -> None:
+        self._simulation, self._nodes = draft.simulation, nodes
+        self._scores: dict[str, float] = {}
+        self._queues: dict[NodeSet, list[tuple[float, str]]] = {}
+
+    def schedule(self, pod: Pod) -> bool:
+        simulation = self._simulation
+        chosen = simulation.find(pod, self._nodes)
+        if chosen is None:
+            return False
+        queue, tried = self._queue(simulation.reach(pod) & self._nodes), []
+        while queue and len(tried) < MOST_NODES_TRIED:
+            score, name = heapq.heappop(queue)
+            if score != self._score(name):
+                heapq.heappush(queue, (self._score(name), name))
+                continue
+            tried.append((score, name))
+            if simulation.fits(pod, name):
+                chosen = name
+                break
+        simulation.place(pod, chosen)
+        self._scores.pop(chosen, None)
+        for entry in tried:
+            heapq.heappush(queue, entry)
+        return True
+
+    def _queue(self, nodes: NodeSet) -> list[tuple[float, str]]:
+        if nodes not in self._queues:
+            self._queues[nodes] = sorted((self._score(name), name) for name in self._simulation.names(nodes))
+        return self._queues[nodes]
+
+    def _score(self, name: str) -> float:
+        """Lowest for the node with the largest share of its CPU and memory free."""
+        if name not in self._scores:
+            offered, free = self._simulation.node(name).allocatable, self._simulation.free
+            self._scores[name] = -sum(free(name, kind) / (offered.get(kind) or 1) for kind in ("cpu", "memory"))
+        return self._scores[name]
+
+
+def stranded_by(wave: Sequence[Candidate], in_flight: Sequence[Pod], staying: NodeSet, draft: Draft) -> list[Pod]:
+    """The pods that could find no room on the nodes that stay, if these nodes were drained now. Changes nothing."""
+    simulation = draft.simulation
+    checkpoint = simulation.checkpoint()
+    for candidate in wave:
+        simulation.close(candidate.name)
+    pods = sorted([*in_flight, *(pod for candidate in wave for pod in candidate.movers)], key=draft.sizes.of)
+    for pod in pods:
+        simulation.unplace(pod)
+    scheduler = _Scheduler(draft, staying)
+    # As in the real queue, a pod gets another try after others have landed: it may have been waiting for them.
+    while len(left := [pod for pod in pods if not scheduler.schedule(pod)]) < len(pods):
+        pods = left
+    simulation.rollback(checkpoint)
+    return pods

@@ -1,0 +1,172 @@
+"""Chooses the whole set of unneeded nodes, before anything is moved.
+
+Nodes are tried cheapest first, and their pods go to the first node with room in the opposite order. So pods gather on
+the nodes that stay anyway, and then on those least likely to go. Should a node that has been given pods go after all,
+those pods get another place with its own: in the finished plan each pod moves once, to a node that stays.
+"""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ebbtide.cluster.objects import Node, Pod
+from ebbtide.planner.candidates import Candidate, cause_of
+from ebbtide.planner.draft import Draft
+from ebbtide.planner.drainability import about
+from ebbtide.planner.filters.nodes import NodeSet
+from ebbtide.planner.model import Stage
+from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.standing import Standing
+
+# Saying which resource each node lacks takes a pass over the nodes, so a plan does it only this much.
+MOST_NODES_ITEMIZED = 50_000
+# A preview looks for further reasons on all the nodes that stay, if they hold no more pods than this.
+MOST_PODS_TRIED_IN_VAIN = 5_000
+GIB = 1 << 30
+
+
+class Minimums:
+    """How much may still go. Nodes that are on their way out count as gone."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        staying = [
+            draft.verdicts[name] for name in draft.named(*set(Standing) - {Standing.DEPARTING, Standing.LEAVING})
+        ]
+        nodes = Counter(verdict.group for verdict in staying)
+        # Once the cloud has been called, its target size may or may not show it. The count of nodes always does.
+        uncalled = Counter(d.group for d in draft.flight.departures if d.stage in (Stage.DRAINING, Stage.DRAINED))
+        self._spare_nodes = {
+            group.id: min(nodes[group.id], group.target_size - uncalled[group.id]) - group.min_size
+            for group in draft.fleet.groups.values()
+            if not group.unreadable
+        }
+        least = {"cpu": draft.settings.cores_total[0] * 1000, "memory": draft.settings.memory_total[0] * GIB}
+        self._spare = {
+            name: sum(verdict.node.capacity.get(name, 0) for verdict in staying) - amount
+            for name, amount in least.items()
+        }
+
+    def objections(self, node: Node) -> Iterator[Reason]:
+        group, settings = self._draft.group(node.name), self._draft.settings
+        if group and self._spare_nodes.get(group.id, 1) <= 0:
+            subject = f"node group {group.id}"
+            yield Reason(Code.GROUP_MINIMUM, f"{subject} would fall below its minimum of {group.min_size}", subject)
+        for name, least in (("cpu", f"{settings.cores_total[0]} cores"), ("memory", f"{settings.memory_total[0]} GiB")):
+            if node.capacity.get(name, 0) > self._spare[name]:
+                yield Reason(Code.CLUSTER_MINIMUM, f"the cluster would fall below its minimum of {least}")
+
+    def spend(self, node: Node) -> None:
+        self._spare_nodes[self._draft.fleet.group_of[node.name]] -= 1
+        for name in self._spare:
+            self._spare[name] -= node.capacity.get(name, 0)
+
+
+class _Chooser:
+    def __init__(self, draft: Draft, explain: str) -> None:
+        self._draft, self._simulation, self._explain = draft, draft.simulation, explain
+        self.minimums = Minimums(draft)
+        self._destinations: NodeSet = draft.simulation.node_set(draft.named(Standing.SERVING))
+        self._guests: dict[str, list[Pod]] = defaultdict(list)
+        self._itemized = 0
+        # Evictions of pods that nothing replaces, by budget. Those never refill it.
+        self._spent_for_good: Counter[str] = Counter()
+
+    def try_in_vain(self, candidate: Candidate) -> None:
+        """Add what else would keep a node that stays anyway, and where its pods would go."""
+        checkpoint = self._simulation.checkpoint()
+        self._simulation.close(candidate.name)
+        candidate.verdict.moves, homeless = self._simulation.move(candidate.movers, self._destinations)
+        candidate.verdict.reasons += [self._no_place(pod, candidate.name) for pod in homeless]
+        self._simulation.rollback(checkpoint)
+
+    def try_removing(self, candidate: Candidate, *, thorough: bool) -> None:
+        simulation, verdict, name = self._simulation, candidate.verdict, candidate.name
+        unreplaced = [pod for pod in candidate.movers if pod.shape.owner is None]
+        verdict.reasons += self._overspent(unreplaced)
+        if verdict.reasons:
+            return
+        checkpoint = simulation.checkpoint()
+        simulation.close(name)
+        guests = self._guests[name]
+        pods = sorted(candidate.movers + guests, key=self._draft.sizes.of, reverse=True) if guests else candidate.movers
+        seated, homeless = simulation.move(pods, self._destinations, give_up=not thorough)
+        if homeless:
+            verdict.reasons += [self._no_place(pod, name) for pod in homeless if pod.node_name == name]
+            if guests:
+                origins = sorted({pod.node_name for pod in guests})
+                others = f" and {len(origins) - 3} more" if len(origins) > 3 else ""
+                verdict.reasons.append(
+                    Reason(Code.RECEIVES_PODS, f"it takes pods from {', '.join(origins[:3])}{others}")
+                )
+            verdict.moves = [move for move in seated if thorough and move[0].node_name == name]
+            simulation.rollback(checkpoint)
+            return
+        del self._guests[name]
+        for pod, destination in seated:
+            self._guests[destination].append(pod)
+        self.minimums.spend(verdict.node)
+        self._spent_for_good.update(payer.key for pod in unreplaced if (payer := self._draft.budgets.payer(pod)))
+        verdict.unneeded, verdict.cause = True, cause_of(verdict, self._draft)
+
+    def record_moves(self, unneeded: list[Candidate]) -> None:
+        destination = {id(pod): name for name, guests in self._guests.items() for pod in guests}
+        for candidate in unneeded:
+            candidate.verdict.moves = [(pod, destination[id(pod)]) for pod in candidate.movers]
+
+    def _overspent(self, unreplaced: list[Pod]) -> Iterator[Reason]:
+        spent: Counter[str] = Counter()
+        for pod in unreplaced:
+            if payer := self._draft.budgets.payer(pod):
+                spent[payer.key] += 1
+                if spent[payer.key] + self._spent_for_good[payer.key] > self._draft.budgets.left(payer):
+                    subject = f"PodDisruptionBudget {payer.key}"
+                    yield Reason(Code.BUDGET, f"{subject} has no disruption left for pod {pod.key}", subject)
+
+    def _no_place(self, pod: Pod, name: str) -> Reason:
+        self._itemized += len(self._draft.verdicts)
+        others = self._destinations & ~self._simulation.node_set((name,))
+        itemize = self._itemized <= MOST_NODES_ITEMIZED or name == self._explain
+        refusals = self._simulation.refusals(pod, others, itemize=itemize)
+        details = "; ".join(f"{complaint} ({count} node{'s' * (count > 1)})" for complaint, count in refusals.items())
+        return about(pod, Code.NO_PLACE, f"fits on no other node: {details or 'there is none in service'}")
+
+
+def choose_unneeded(candidates: list[Candidate], draft: Draft, explain: str = "") -> list[Candidate]:
+    """The candidates that can all go together. They are left closed in the simulation, with their pods moved."""
+    chooser = _Chooser(draft, explain)
+    for candidate in candidates:
+        candidate.verdict.reasons += _unmodelled(candidate, draft)
+    is_small = sum(len(candidate.movers) for candidate in candidates) <= MOST_PODS_TRIED_IN_VAIN
+    thorough = {c for c in candidates if draft.preview and (is_small or c.name == explain) and c.verdict.group}
+    kept = [candidate for candidate in candidates if candidate.verdict.reasons]
+    for candidate in kept:
+        if candidate in thorough:
+            chooser.try_in_vain(candidate)
+    deadline = math.inf if draft.preview else time.monotonic() + draft.settings.scale_down_simulation_timeout
+    for candidate in [candidate for candidate in candidates if not candidate.verdict.reasons]:
+        verdict = candidate.verdict
+        verdict.reasons += chooser.minimums.objections(verdict.node)
+        if verdict.reasons:
+            if candidate in thorough:
+                chooser.try_in_vain(candidate)
+        elif candidate.movers and time.monotonic() > deadline:
+            verdict.reasons.append(Reason(Code.OUT_OF_TIME, "the simulation ran out of time before it got here"))
+        else:
+            chooser.try_removing(candidate, thorough=candidate in thorough)
+    if draft.preview:
+        for candidate in kept:
+            candidate.verdict.reasons += chooser.minimums.objections(candidate.verdict.node)
+    unneeded = [candidate for candidate in candidates if candidate.verdict.unneeded]
+    chooser.record_moves(unneeded)
+    return unneeded
+
+
+def _unmodelled(candidate: Candidate, draft: Draft) -> list[Reason]:
+    return [
+        about(pod, Code.UNMODELLED, f"can't be simulated, because it uses {what}")
+        for pod in candidate.movers
+        if pod.claims or pod.shape.unmodelled
+        for what in draft.simulation.unmodelled(pod)
+    ]

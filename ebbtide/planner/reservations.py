@@ -1,0 +1,198 @@
+"""Room and budget for the pods that are already on their way somewhere, before anything else is planned.
+
+Where those pods fit nowhere but on a node that is being drained, that node is given back.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ebbtide.cluster.objects import Owner, Pod, Shape
+from ebbtide.planner.candidates import rest_seconds
+from ebbtide.planner.draft import Draft
+from ebbtide.planner.drainability import about, needs_place
+from ebbtide.planner.leaving import must_leave
+from ebbtide.planner.model import Displaced
+from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.standing import Standing
+
+# How long room is held for the replacement of a pod that has gone.
+RESERVATION_SECONDS = 60.0
+# Creation times are whole seconds, and come from another machine's clock.
+CLOCK_SLACK_SECONDS = 5.0
+
+
+def reserve(draft: Draft) -> None:
+    """Fills `draft.pending`, `draft.in_flight`, and the plan's `expected` and `recalls`."""
+    draft.memory.recalled_until = {uid: t for uid, t in draft.previous.recalled_until.items() if t > draft.now}
+    waiting = sorted(draft.unbound, key=lambda pod: (-(pod.shape.priority or 0), -draft.sizes.of(pod), pod.key))
+    for pod in waiting:
+        _hold_for_volumes(pod, draft)
+        if pod.nominated_node in draft.verdicts:
+            _seat_nominee(pod, draft)
+    homeless = _seat_pending([pod for pod in waiting if pod.key not in draft.plan.expected], draft)
+    draft.pending = _recall_for([pod for pod in homeless if pod.unschedulable], draft)
+    _seat_evicted(draft)
+
+
+def _hold(name: str, reason: Reason, draft: Draft) -> None:
+    if name in draft.verdicts and reason not in draft.verdicts[name].reasons[-3:]:
+        draft.verdicts[name].reasons.append(reason)
+
+
+def _hold_for_volumes(pod: Pod, draft: Draft) -> None:
+    for name in pod.claims:
+        claim = draft.snapshot.claims.get(f"{pod.shape.namespace}/{name}")
+        # The annotation stays on a claim for good, but says nothing once the volume exists.
+        if claim and claim.selected_node and not claim.bound:
+            what = f"waits for the volume of claim {claim.key}, which is being made for this node"
+            _hold(claim.selected_node, about(pod, Code.VOLUME_PENDING, what), draft)
+
+
+def _seat_nominee(pod: Pod, draft: Draft) -> None:
+    simulation, name = draft.simulation, pod.nominated_node
+    checkpoint = simulation.checkpoint()
+    _clear_terminating(name, draft)
+    seated = pod.key not in draft.plan.expected and simulation.fits(pod, name)
+    if seated:
+        simulation.place(pod, name)
+        draft.plan.expected[pod.key] = name
+    else:
+        simulation.rollback(checkpoint)
+    # A worker refuses to delete a node that any pod is nominated to, so even a stale nomination holds it.
+    if seated or not draft.preview:
+        _hold(name, about(pod, Code.NOMINATED, "is nominated to this node"), draft)
+
+
+def _clear_terminating(name: str, draft: Draft) -> None:
+    for pod in draft.pods_on[name]:
+        if pod.deleted is not None:
+            draft.simulation.unplace(pod)
+
+
+def _seat_pending(pods: list[Pod], draft: Draft) -> list[Pod]:
+    seated, homeless = draft.simulation.move(pods)
+    for pod, name in seated:
+        draft.plan.expected[pod.key] = name
+        _hold(name, about(pod, Code.PENDING_POD, "is pending, and fits on this node"), draft)
+    return homeless
+
+
+def _recall_for(pods: list[Pod], draft: Draft) -> list[Pod]:
+    """Give back departing nodes for pods that would otherwise buy one. Returns the pods that none would help."""
+    simulation = draft.simulation
+    for name in draft.named(Standing.DEPARTING):
+        if not pods or draft.departures[name].requested:
+            continue
+        checkpoint = simulation.checkpoint()
+        simulation.reopen(name)
+        _clear_terminating(name, draft)
+        # Pods alike have the same answer, and there may be thousands.
+        kinds = {(pod.shape, pod.claims): pod for pod in reversed(pods)}.values()
+        pod = next((pod for pod in kinds if not simulation.unmodelled(pod) and simulation.fits(pod, name)), None)
+        if pod:
+            _recall(name, f"pending pod {pod.key} fits nowhere else", draft)
+            pods = _seat_pending(pods, draft)
+        else:
+            simulation.rollback(checkpoint)
+    return pods
+
+
+def _recall(name: str, why: str, draft: Draft) -> None:
+    uid = draft.departures[name].node_uid
+    draft.plan.recalls[uid] = why
+    draft.memory.recalled_until[uid] = draft.now + rest_seconds(draft)
+    draft.standing[name] = Standing.RETURNING
+
+
+def _seat_evicted(draft: Draft) -> None:
+    simulation = draft.simulation
+    evicted = sorted(_being_evicted(draft), key=lambda entry: -draft.sizes.of(entry[0]))
+    origin = {id(pod): name for pod, name in evicted}
+    pods = [pod for pod, _ in evicted]
+    while True:
+        checkpoint = simulation.checkpoint()
+        among = simulation.node_set(draft.named(Standing.SERVING, Standing.RETURNING))
+        seated, homeless = simulation.move(pods, among)
+        stranded = next((pod for pod in homeless if _could_stay(pod, origin[id(pod)], draft)), None)
+        if stranded is None:
+            break
+        simulation.rollback(checkpoint)
+        name = origin[id(stranded)]
+        _recall(name, f"pod {stranded.key} no longer fits on any other node", draft)
+        simulation.reopen(name)
+        _clear_terminating(name, draft)
+        pods = [pod for pod in pods if simulation.where(pod) != name]
+    for pod, name in seated:
+        _hold(name, Reason(Code.RECEIVES_PODS, f"it holds room for pods that are leaving {origin[id(pod)]}"), draft)
+        draft.in_flight.append(pod)
+    for pod in pods:
+        draft.budgets.claim(pod)
+
+
+def _could_stay(pod: Pod, name: str, draft: Draft) -> bool:
+    """Whether giving its node back would help a pod that has no other place."""
+    if draft.standing.get(name) is not Standing.DEPARTING:
+        return False
+    if pod.node_name and pod.deleted is None:
+        return True
+    node = draft.simulation.node(name)
+    return node.ready and not node.unschedulable
+
+
+def _being_evicted(draft: Draft) -> Iterator[tuple[Pod, str]]:
+    """Each pod whose replacement does not exist yet, with the node that it leaves."""
+    settings, now = draft.settings, draft.now
+    displaced = {entry.uid: entry for entry in draft.flight.displaced}
+    closed = dict.fromkeys(draft.named(Standing.DEPARTING, Standing.LEAVING))
+    for name in closed:
+        for pod in draft.pods_on[name]:
+            if must_leave(pod, draft.verdicts[name].node, settings, now) and needs_place(pod):
+                displaced.pop(pod.uid, None)
+                yield pod, name
+    homes = {entry.node_name for entry in displaced.values()}
+    present = {pod.uid: pod for name in homes for pod in draft.pods_on.get(name, ())}
+    gone = []
+    for entry in displaced.values():
+        old = present.get(entry.uid)
+        is_recent = now < entry.at + RESERVATION_SECONDS
+        if old is None or old.deleted is not None:
+            if is_recent or (old and needs_place(old)):
+                gone.append(entry)
+        elif is_recent and entry.by_rebalance:
+            draft.budgets.claim(old)
+            yield _stand_in(entry), entry.node_name
+    for entry in _unreplaced(gone, draft):
+        draft.wake_at(entry.at + RESERVATION_SECONDS)
+        yield _stand_in(entry), entry.node_name
+
+
+def _stand_in(entry: Displaced) -> Pod:
+    owner = entry.shape.owner
+    return Pod(name=f"{owner.name if owner else entry.uid} (replacement)", shape=entry.shape, phase="Pending")
+
+
+def _unreplaced(gone: list[Displaced], draft: Draft) -> Iterator[Displaced]:
+    by_owner: dict[tuple[str, Owner], list[Displaced]] = defaultdict(list)
+    for entry in sorted(gone, key=lambda entry: -entry.at):
+        if entry.shape.owner:
+            by_owner[entry.shape.namespace, entry.shape.owner].append(entry)
+    if not by_owner:
+        return
+    born: dict[Shape, list[float]] = defaultdict(list)
+    for pod in draft.snapshot.pods:
+        if pod.deleted is None and pod.phase not in ("Succeeded", "Failed"):
+            born[pod.shape].append(pod.created)
+    living: dict[tuple[str, Owner | None], list[float]] = defaultdict(list)
+    for shape, times in born.items():
+        living[shape.namespace, shape.owner] += times
+    for (namespace, owner), entries in by_owner.items():
+        times = sorted(living[namespace, owner])
+        controller = draft.snapshot.controllers.get(owner.kind, {}).get(f"{namespace}/{owner.name}")
+        if controller and controller.replicas is not None:
+            yield from entries[: max(controller.replicas - len(times), 0)]
+            continue
+        for entry in entries:
+            if times and times[-1] >= entry.at - CLOCK_SLACK_SECONDS:
+                times.pop()
+            else:
+                yield entry

@@ -1,0 +1,151 @@
+"""Which of the nodes that are due start now: within the parallelism limits, the budgets, and the room that is safe.
+
+Nodes with large pods go first, while the nodes that stay still have large gaps. Small pods fit in what is left.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.candidates import Candidate
+from ebbtide.planner.draft import Draft
+from ebbtide.planner.drainability import about
+from ebbtide.planner.filters.nodes import NodeSet
+from ebbtide.planner.model import Cause, Stage
+from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.rehearsal import stranded_by
+from ebbtide.planner.standing import Standing
+
+# The most refills of a budget that the evictions of one wave may queue for.
+MOST_REFILLS = 2
+# What a refill takes besides the replacement's start: the controllers, the scheduler and our own retry.
+REFILL_SLACK_SECONDS = 10.0
+
+_NO_SLOT = Reason(Code.NO_SLOT, "it waits for one of the deletions in flight to finish")
+_NO_ROOM_YET = Reason(Code.PODS_LANDING, "it waits until the pods of other drains have landed")
+
+
+def hold_tight_fits(candidates: list[Candidate], draft: Draft) -> None:
+    """Keep a node whose rehearsal failed out of the set until it passes, or it would rejoin at every plan."""
+    suspects = [c for c in candidates if c.verdict.node.uid in draft.previous.tight_fits and not c.verdict.reasons]
+    if not suspects:
+        return
+    unneeded = draft.previous.unneeded_since
+    staying = [name for name in draft.named(Standing.SERVING) if draft.verdicts[name].node.uid not in unneeded]
+    nodes = draft.simulation.node_set(staying)
+    for candidate in suspects:
+        if stranded := stranded_by([candidate], (), nodes, draft):
+            _keep_as_tight(candidate, stranded[0], draft)
+
+
+def start_wave(due: list[Candidate], draft: Draft, unmoved: int) -> bool:
+    """Fill the plan's `start` and `waiting`. Returns whether the simulation was rolled back to `unmoved` for that."""
+    settings, departures = draft.settings, draft.flight.departures
+    holding = [d for d in departures if d.stage in (Stage.DRAINING, Stage.DRAINED, Stage.DELETING)]
+    slots = max(settings.max_scale_down_parallelism - len(holding), 0)
+    drain_slots = settings.max_drain_parallelism - sum(d.stage is Stage.DRAINING and d.needs_drain for d in holding)
+    empty = [candidate for candidate in due if not candidate.verdict.needs_drain][:slots]
+    occupied = sorted(
+        (candidate for candidate in due if candidate.verdict.needs_drain),
+        key=lambda c: (c.verdict.cause is not Cause.REQUESTED, -draft.sizes.of(c.movers[0]) if c.movers else 0.0),
+    )
+    wave = _within_budgets(occupied, min(slots - len(empty), drain_slots), draft)
+    rehearsed = bool(wave)
+    if wave:
+        draft.simulation.rollback(unmoved)
+        for candidate in empty:
+            draft.simulation.close(candidate.name)
+        wave = _safe_part(wave, draft)
+    for candidate in wave:
+        for pod in candidate.movers:
+            draft.budgets.claim(pod)
+    started = dict.fromkeys(empty + wave)
+    draft.plan.start = [candidate.verdict for candidate in started]
+    draft.plan.waiting = [c.verdict for c in due if c not in started and c.verdict.unneeded]
+    for verdict in draft.plan.waiting:
+        verdict.reasons = verdict.reasons or [_NO_SLOT]
+    return rehearsed
+
+
+def _within_budgets(occupied: list[Candidate], slots: int, draft: Draft) -> list[Candidate]:
+    """First the nodes whose evictions are all allowed now, then those that would have to wait only briefly."""
+    chosen: set[Candidate] = set()
+    spent: Counter[str] = Counter()
+    for patient in (False, True):
+        for candidate in occupied:
+            if len(chosen) >= slots:
+                break
+            if candidate not in chosen:
+                asked: Counter[str] = Counter()
+                candidate.verdict.reasons = list(_shortfalls(candidate, asked, spent, draft, patient=patient))[:1]
+                if not candidate.verdict.reasons:
+                    chosen.add(candidate)
+                    spent += asked
+    return [candidate for candidate in occupied if candidate in chosen]
+
+
+def _shortfalls(
+    candidate: Candidate, asked: Counter[str], spent: Counter[str], draft: Draft, *, patient: bool
+) -> Iterator[Reason]:
+    for pod in candidate.movers:
+        budget = draft.budgets.payer(pod)
+        if budget is None:
+            continue
+        asked[budget.key] += 1
+        left = draft.budgets.left(budget) - spent[budget.key]
+        # A node with more such pods than the budget ever allows goes when it has the budget to itself.
+        if patient and left == budget.allowed > 0:
+            continue
+        if asked[budget.key] > left + (budget.allowed * _refills_in_time(pod, draft) if patient else 0):
+            subject = f"PodDisruptionBudget {budget.key}"
+            yield Reason(Code.BUDGET_REFILLING, f"pod {pod.key} waits for {subject} to refill", subject)
+
+
+def _refills_in_time(pod: Pod, draft: Draft) -> int:
+    """How often its budget refills in half the time that an eviction is retried, going by how fast this pod started."""
+    owner = pod.shape.owner
+    if owner is None or not pod.created or pod.ready_since < pod.created:
+        return 0
+    stopping = 0 if owner.kind in ("ReplicaSet", "ReplicationController") else pod.shape.grace_seconds
+    refill = stopping + pod.ready_since - pod.created + REFILL_SLACK_SECONDS
+    return min(int(draft.settings.max_pod_eviction_time / 2 / refill), MOST_REFILLS)
+
+
+def _safe_part(wave: list[Candidate], draft: Draft) -> list[Candidate]:
+    """Put off the last of the nodes that compete for the same room, until a rehearsal strands no pod."""
+    simulation = draft.simulation
+    staying = simulation.node_set(
+        name for name in draft.named(Standing.SERVING, Standing.RETURNING) if name not in draft.going
+    )
+
+    def reach(pods: list[Pod]) -> NodeSet:
+        nodes = 0
+        for pod in pods:
+            nodes |= simulation.reach(pod)
+        return nodes & staying
+
+    while wave and (stranded := stranded_by(wave, draft.in_flight, staying, draft)):
+        contested, origins = reach(stranded[-1:]), {pod.node_name for pod in stranded}
+        rivals = [c for c in wave if c.name == stranded[-1].node_name or reach(c.movers) & contested]
+        rivals = rivals or [c for c in wave if c.name in origins or reach(c.movers) & reach(stranded)]
+        if not rivals:
+            break
+        put_off = rivals[len(rivals) * 3 // 4 :]
+        wave = [candidate for candidate in wave if candidate not in put_off]
+        for candidate in put_off:
+            candidate.verdict.reasons = [_NO_ROOM_YET]
+        if len(rivals) == 1 and (alone := stranded_by(rivals, (), staying, draft)):
+            _keep_as_tight(rivals[0], alone[0], draft)
+            # Its room changes what the other nodes can do.
+            draft.wake_at(draft.now + 0.1)
+    return wave
+
+
+def _keep_as_tight(candidate: Candidate, pod: Pod, draft: Draft) -> None:
+    verdict = candidate.verdict
+    what = "could be left without room, since the scheduler spreads pods and does not pack them"
+    verdict.unneeded, verdict.cause, verdict.moves = False, None, []
+    verdict.reasons = [about(pod, Code.TIGHT_FIT, what)]
+    draft.going.discard(candidate.name)
+    draft.memory.unneeded_since.pop(verdict.node.uid, None)
+    draft.memory.tight_fits.append(verdict.node.uid)
