@@ -66,6 +66,9 @@ class Child:
             last_line = self.output().strip().rpartition("\n")[2]
             raise SandboxError(f"{self.name} exited with status {self._popen.returncode}: {last_line}")
 
+    def allow_exit(self) -> None:
+        self._may_exit = True
+
     def await_ready(self, is_ready: Callable[[], object]) -> None:
         def ready() -> object:
             self.check()

@@ -59,6 +59,10 @@ class CloudFaults:
         """Give each of the next calls of DELETE, INCREASE or DECREASE its fault; None lets one through."""
         self._spoilers[method].extend(faults)
 
+    def pending(self, method: str) -> int:
+        """How many spoiled calls of a method are still to come."""
+        return len(self._spoilers[method])
+
     def hold(self, method: str, *, applied: bool = False) -> Hold:
         """Hold the next call of a method: before it is applied or read, or else between that and its reply."""
         hold = Hold()
