@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.locations import redacted
-from models.tables import Counter, Installation
+from models.tables import Installation
 
 _WRITE_LOCK = 0xEBB71DE
 _BUSY_SECONDS = 30
@@ -37,6 +37,10 @@ _CLOCK = {
     "sqlite": text("SELECT round((julianday('now') - 2440587.5) * 86400.0, 3)"),
     "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
 }
+_ADD_TO_COUNTER = text(
+    "INSERT INTO counters (name, labels, value) VALUES (:name, :labels, :value)"
+    " ON CONFLICT (name, labels) DO UPDATE SET value = counters.value + excluded.value"
+)
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 3, "tcp_user_timeout": 20_000}
 
 
@@ -62,11 +66,8 @@ class Transaction:
         self._counts[name, json.dumps(labels, sort_keys=True)] += amount
 
     def _store_counts(self) -> None:
-        for (name, labels), amount in self._counts.items():
-            if counter := self.session.get(Counter, (name, labels)):
-                counter.value += amount
-            else:
-                self.session.add(Counter(name=name, labels=labels, value=amount))
+        if amounts := [{"name": str(key[0]), "labels": key[1], "value": value} for key, value in self._counts.items()]:
+            self.session.connection().execute(_ADD_TO_COUNTER, amounts)
 
 
 class Database:

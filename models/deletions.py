@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import select
 
 from ebbtide.planner.model import Cause
+from models import counts
 from models.database import Transaction
 from models.states import REVOCABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
 from models.tables import Deletion, DeletionEvent, Eviction, Failure, NodeGroup, NodeSetback
@@ -55,6 +56,7 @@ def move(
         raise ValueError(f"deletion {row.id} cannot go from {before} to {state}")
     row.state, row.state_since, row.errors = state, tx.now, 0
     row.deadline_at = None if within is None else tx.now + within
+    counts.step_ends(tx, row)
     row.phase, row.phase_since = phase, tx.now
     wait(tx, row, 0, "")
     if state not in SUCCESSORS:
@@ -62,6 +64,7 @@ def move(
     if state is State.FAILED:
         _set_back(tx, row)
         tx.session.get_one(NodeGroup, row.node_group).failed_at = tx.now
+    counts.deletion_moved(tx, row)
     _record(tx, row, before, message, actor)
 
 
@@ -69,6 +72,7 @@ def wait(tx: Transaction, row: Deletion, seconds: float, what: str, phase: Phase
     row.next_step_at = row.wait_until = tx.now + max(seconds, 0.0)
     row.waiting_for = what
     if phase and phase is not row.phase:
+        counts.step_ends(tx, row)
         row.phase, row.phase_since = phase, tx.now
 
 
@@ -103,6 +107,7 @@ def fence(row: Deletion) -> None:
 def record_failure(tx: Transaction, row: Deletion, step: str, attempt: int, error: str) -> None:
     where = {"node_name": row.node_name, "node_group": row.node_group}
     tx.session.add(Failure(deletion_id=row.id, step=step, attempt=attempt, error=error, at=tx.now, **where))
+    tx.count(counts.Total.FAILURES, step=step)
     tx.after_commit.append(lambda: log.warning("%s failed: %s", step, error, extra=log_fields(row)))
 
 

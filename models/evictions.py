@@ -4,6 +4,7 @@ import logging
 
 from ebbtide.cluster.decoding import encode_shape
 from ebbtide.cluster.objects import Pod
+from models import counts
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState
 from models.tables import Eviction
@@ -38,6 +39,7 @@ def move(tx: Transaction, row: Eviction, state: EvictionState) -> None:
     row.state, row.updated_at = state, tx.now
     if state is EvictionState.EVICTED:
         row.evicted_at = tx.now
+        counts.pod_evicted(tx, row)
         fields = {"node": row.node_name, "group": row.node_group, "deletion": row.deletion_id}
         tx.after_commit.append(
             lambda: log.info("evicted %s/%s (%s)", row.namespace, row.pod_name, row.reason, extra=fields)

@@ -33,7 +33,9 @@ def require_cluster(tx: Transaction, cluster_uid: str) -> None:
         )
 
 
-def hold_lease(tx: Transaction, holder: str, cluster_uid: str, settings: Settings) -> bool:
+def hold_lease(
+    tx: Transaction, holder: str, cluster_uid: str, settings: Settings, seconds: float = LEASE_SECONDS
+) -> bool:
     """Takes or renews the lease, unless another loop holds it. Its holder's policy is the one that workers obey."""
     require_cluster(tx, cluster_uid)
     mode = mode_of(settings)
@@ -45,7 +47,7 @@ def hold_lease(tx: Transaction, holder: str, cluster_uid: str, settings: Setting
     if loop.holder != holder:
         loop.holder, loop.policy = holder, settings.policy()
         tx.installation.cluster_uid = cluster_uid
-    loop.lease_expires_at = tx.now + LEASE_SECONDS
+    loop.lease_expires_at = tx.now + seconds
     return True
 
 

@@ -9,6 +9,7 @@ from ebbtide.backoff import doubling
 from ebbtide.planner.model import Increase
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
+from models import counts
 from models.database import Transaction
 from models.states import GROWTH_SUCCESSORS, GrowthState
 from models.tables import Failure, NodeGroup, ScaleUp, ScaleUpEvent, ScaleUpPod
@@ -68,12 +69,14 @@ def move(tx: Transaction, row: ScaleUp, state: GrowthState, message: str) -> Non
     row.next_step_at = tx.now if state in (GrowthState.CALLING, GrowthState.TAKING_BACK) else None
     if state not in GROWTH_SUCCESSORS:
         row.finished_at, row.outcome, row.instances_before = tx.now, message, []
+    counts.scale_up_moved(tx, row, before, message)
     _record(tx, row, before, message)
 
 
 def record_failure(tx: Transaction, row: ScaleUp, step: str, attempt: int, error: str) -> None:
     group = row.node_group
     tx.session.add(Failure(scale_up_id=row.id, node_group=group, step=step, attempt=attempt, error=error, at=tx.now))
+    tx.count(counts.Total.FAILURES, step=step)
     tx.after_commit.append(lambda: log.warning("%s failed: %s", step, error, extra={"group": group}))
 
 

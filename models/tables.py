@@ -255,6 +255,9 @@ class NodeGroup(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     min_size: Mapped[int]
     max_size: Mapped[int]
+    # What its nodes were last seen to have, for the labels of metrics.
+    gpu_resource: Mapped[str] = mapped_column(default="")
+    gpu_name: Mapped[str] = mapped_column(default="")
     lock_token: Mapped[str] = mapped_column(default="")
     lock_expires_at: Mapped[Time] = mapped_column(default=0.0)
     # No other change is sent before then, since the last may still land.

@@ -6,7 +6,7 @@ from functools import partial
 from sqlalchemy import update
 
 from ebbtide.providers.base import Group, Refused, Target
-from models import deletions
+from models import counts, deletions
 from models.database import Transaction
 from models.states import CallOutcome, Phase, State
 from models.tables import Batch, BatchMember, Deletion, NodeGroup
@@ -105,6 +105,8 @@ def _call(claim: Claim[Deletion], group: Group, batch: Batch, members: Members) 
         permit.close(tx, certain=outcome not in (CallOutcome.UNKNOWN, CallOutcome.PARTIAL))
         if outcome is CallOutcome.UNSENT:
             confirm.record_members(tx, batch.id, list(ids), outcome)
+        else:
+            counts.BATCH_SIZE.observe(tx, batch.size)
         confirm.record_members(tx, batch.id, accepted, CallOutcome.ACCEPTED)
 
     claim.finally_record(record_reply)

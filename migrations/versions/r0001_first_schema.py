@@ -143,6 +143,8 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("min_size", sa.Integer(), nullable=False),
         sa.Column("max_size", sa.Integer(), nullable=False),
+        sa.Column("gpu_resource", sa.Text(), nullable=False),
+        sa.Column("gpu_name", sa.Text(), nullable=False),
         sa.Column("lock_token", sa.Text(), nullable=False),
         sa.Column("lock_expires_at", TIME, nullable=False),
         sa.Column("settles_at", TIME, nullable=False),

@@ -1,0 +1,106 @@
+"""The counters and histograms that workers cause. Each is stored with the change that it counts; no dry run counts."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import func, select
+
+from ebbtide.planner.model import Cause
+from models.database import Transaction
+from models.states import SUCCESSORS, EvictionReason, EvictionState, GrowthState, State
+from models.tables import Counter, Deletion, Eviction, NodeGroup, ScaleUp
+
+Labels = tuple[tuple[str, str], ...]
+
+NO_GPU = {"gpu_resource_name": "", "gpu_name": "", "dra_drivers": ""}
+# The bucket label under which a histogram's sum is stored.
+SUM = "sum"
+
+
+class Total(StrEnum):
+    SCALED_UP = "cluster_autoscaler_scaled_up_nodes_total"
+    FAILED_SCALE_UPS = "cluster_autoscaler_failed_scale_ups_total"
+    SCALED_DOWN = "cluster_autoscaler_scaled_down_nodes_total"
+    UNREGISTERED_REMOVED = "cluster_autoscaler_old_unregistered_nodes_removed_count"
+    EVICTED = "cluster_autoscaler_evicted_pods_total"
+    REBALANCED = "ebbtide_rebalanced_pods_total"
+    DELETIONS = "ebbtide_deletions_total"
+    FAILURES = "ebbtide_failures_total"
+
+
+@dataclass(frozen=True)
+class Histogram:
+    name: str
+    bounds: tuple[float, ...]
+
+    def observe(self, tx: Transaction, value: float, **labels: str) -> None:
+        """Only the narrowest bucket is stored, so an observation changes two rows."""
+        index = bisect_left(self.bounds, value)
+        tx.count(self.name, le=str(self.bounds[index]) if index < len(self.bounds) else "inf", **labels)
+        tx.count(self.name, max(value, 0.0), le=SUM, **labels)
+
+
+_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
+STEP_SECONDS = Histogram("ebbtide_deletion_step_duration_seconds", _SECONDS)
+DELETION_SECONDS = Histogram("ebbtide_deletion_duration_seconds", _SECONDS)
+BATCH_SIZE = Histogram("ebbtide_deletion_batch_size", (1, 2, 5, 10, 20, 50, 100, 250, 1000))
+
+
+def step_ends(tx: Transaction, row: Deletion) -> None:
+    if row.phase and not row.dry_run:
+        STEP_SECONDS.observe(tx, tx.now - row.phase_since, step=row.phase)
+
+
+def deletion_moved(tx: Transaction, row: Deletion) -> None:
+    if row.dry_run or row.state in SUCCESSORS:
+        return
+    tx.count(Total.DELETIONS, outcome=row.state)
+    if row.state is State.FAILED:
+        refused = select(func.count()).where(Eviction.deletion_id == row.id, Eviction.state == EvictionState.REFUSED)
+        tx.count(Total.EVICTED, tx.session.scalar(refused) or 0, eviction_result="failed")
+    elif row.state is State.DELETED and row.reason == Cause.UNREGISTERED:
+        tx.count(Total.UNREGISTERED_REMOVED)
+    elif row.state is State.DELETED:
+        tx.count(Total.SCALED_DOWN, reason=row.reason, **_gpu_labels(tx, row.node_group))
+        DELETION_SECONDS.observe(tx, tx.now - row.created_at)
+
+
+def pod_evicted(tx: Transaction, row: Eviction) -> None:
+    if row.reason is EvictionReason.REBALANCE:
+        tx.count(Total.REBALANCED)
+    else:
+        tx.count(Total.EVICTED, eviction_result="succeeded")
+
+
+def scale_up_moved(tx: Transaction, row: ScaleUp, before: GrowthState, message: str) -> None:
+    if row.dry_run:
+        return
+    if (before, row.state) == (GrowthState.CALLING, GrowthState.PROVISIONING):
+        tx.count(Total.SCALED_UP, row.delta, **_gpu_labels(tx, row.node_group))
+    elif is_setback(before, row.state) and not row.taken_back:
+        reason = "timeout" if is_timeout(message) else "cloudProviderError"
+        tx.count(Total.FAILED_SCALE_UPS, reason=reason, **_gpu_labels(tx, row.node_group))
+
+
+def is_setback(before: GrowthState | None, after: GrowthState) -> bool:
+    return after in (GrowthState.TAKING_BACK, GrowthState.FAILED) and before is not GrowthState.TAKING_BACK
+
+
+def is_timeout(message: str) -> bool:
+    return message.startswith("timed out")
+
+
+def read(tx: Transaction) -> dict[str, dict[Labels, float]]:
+    found: dict[str, dict[Labels, float]] = defaultdict(dict)
+    for name, labels, value in tx.session.execute(select(Counter.name, Counter.labels, Counter.value)):
+        found[name][tuple(json.loads(labels).items())] = value
+    return found
+
+
+def _gpu_labels(tx: Transaction, group_id: str) -> dict[str, str]:
+    # The session forgets a row that nothing refers to, and would read it again for each node of a batch.
+    group = tx.session.info["counted group"] = tx.session.get_one(NodeGroup, group_id)
+    return NO_GPU | {"gpu_resource_name": group.gpu_resource, "gpu_name": group.gpu_name}
