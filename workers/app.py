@@ -12,9 +12,10 @@ from kombu import Queue
 from ebbtide import logs
 from ebbtide.settings.environment import from_environment
 from ebbtide.settings.locations import redis_url
-from workers import broker
+from workers import broker, transport
 from workers.queues import ACTIONS, LOOP, Task
 
+transport.install()
 app = Celery("ebbtide", include=["workers.tasks", "scheduler.tasks"])
 
 

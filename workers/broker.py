@@ -31,11 +31,11 @@ def check_redis(url: str) -> None:
 def celery_options(url: str) -> dict[str, Any]:
     """Celery's settings for a URL in redis-py's spelling."""
     parts = parse_url(url)  # type: ignore[no-untyped-call]
-    options: dict[str, Any] = {"broker_transport": "workers.transport:Transport"}
     if "path" in parts:
-        return options | {"broker_url": f"socket://{parts['path']}?virtual_host={parts.get('db', 0)}"}
+        return {"broker_url": f"redis+socket://{parts['path']}?virtual_host={parts.get('db', 0)}"}
+    options: dict[str, Any] = {"broker_url": url.partition("?")[0]}
     if url.startswith("rediss:"):
         # Left to itself, kombu would accept any certificate.
         checks = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
         options["broker_use_ssl"] = checks | {key: value for key, value in parts.items() if key.startswith("ssl_")}
-    return options | {"broker_url": "redis:" + url.partition(":")[2].partition("?")[0]}
+    return options
