@@ -108,7 +108,7 @@ class Provider(Protocol):
         """One group, never from a cache. Raises rather than return an `unreadable` or partial answer."""
 
     def template(self, group_id: str) -> Node | None:
-        """What a new node of the group would look like, if the cloud can say."""
+        """What a new node of the group would look like, if the cloud can say. It may cost several requests."""
 
     def gpu_label(self) -> str:
         """The label of this cloud's GPU nodes."""

@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 K = TypeVar("K")
 V = TypeVar("V")
 
-TEMPLATE_SECONDS = 300.0
 _QUIET_SECONDS, _BUSY_SECONDS, _FAILURE_SECONDS = 60.0, 10.0, 10.0
 _READERS = 8
 

@@ -199,6 +199,13 @@ def test_zone_rebalancing_is_a_rival_until_it_is_suspended(aws):
     assert provider.rivals() == []
 
 
+def test_a_bad_endpoint_is_named(aws, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "127.0.0.1")
+
+    with pytest.raises(ProviderError, match=r"Invalid endpoint: 127\.0\.0\.1"):
+        aws.open().groups()
+
+
 def test_the_cloud_config_overrides_an_endpoint(aws, moto, tmp_path):
     aws.add_group("apple", 1)
     config = tmp_path / "cloud.conf"

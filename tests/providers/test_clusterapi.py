@@ -124,6 +124,18 @@ def test_the_next_change_waits_for_the_controller(capi, monkeypatch):
     assert (capi.size("apple"), capi.alive("apple")) == (1, ids[2:])
 
 
+def test_a_machine_that_is_slow_to_go_holds_up_no_other(capi):
+    group_id = capi.add_group("apple", 3)
+    provider, ids = capi.open(), capi.alive("apple")
+    capi.api.patch(capi.machine_path(ids[0]), {"metadata": {"finalizers": [f"machine.{GROUP}/drain"]}})
+    delete(provider, group_id, ids[:1])
+    capi.settle()
+
+    assert provider.read(group_id).instances[ids[0]].state == InstanceState.DELETING
+    assert delete(provider, group_id, ids[:2]) == {}
+    assert (capi.size("apple"), capi.alive("apple")) == (1, ids[2:])
+
+
 def test_no_lowering_while_a_machine_is_missing(capi):
     group_id = capi.add_group("apple", 2)
     capi.promise("apple", 1)

@@ -84,9 +84,11 @@ class Clients:
             max_pool_connections=32,
             user_agent_extra="ebbtide",
         )
-        client = session.client(
-            service, endpoint_url=self._endpoints.get((service, session.region_name)), config=config
-        )
+        endpoint = self._endpoints.get((service, session.region_name))
+        try:
+            client = session.client(service, endpoint_url=endpoint, config=config)
+        except ValueError as error:
+            raise ProviderError(f"cannot reach AWS's {service}: {error}") from None
         client.meta.events.register("before-send", lambda **_: self.calls.admit())
         return client
 

@@ -11,7 +11,7 @@ from ebbtide.providers.base import Group, Instance, InstanceState, Permit, Provi
 from ebbtide.providers.calls import check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import discovery_terms, named_groups
 from ebbtide.providers.declarations import group_options, under
-from ebbtide.providers.reads import TEMPLATE_SECONDS, Cache, group_cache, read_each, warn_once
+from ebbtide.providers.reads import group_cache, read_each, warn_once
 from ebbtide.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,9 +40,6 @@ class Aws:
         self._clients = Clients(settings.cloud_config)
         self._calls = self._clients.calls
         self._groups = group_cache(self._list)
-        self._templates = Cache[str, Node](
-            lambda name: build_template(self._clients, self._asg(name)), TEMPLATE_SECONDS
-        )
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
         return self._groups.get(None, fresh=fresh)
@@ -51,7 +48,7 @@ class Aws:
         return self._with_launch_error(self._group(self._asg(group_id)))
 
     def template(self, group_id: str) -> Node | None:
-        return self._templates.get(group_id)
+        return build_template(self._clients, self._asg(group_id))
 
     def gpu_label(self) -> str:
         return "k8s.amazonaws.com/accelerator"

@@ -18,7 +18,7 @@ from ebbtide.providers.azure.template import GPU_LABEL, TAG, build_template
 from ebbtide.providers.base import Group, Instance, InstanceState, Permit, ProviderError, Target, by_key
 from ebbtide.providers.calls import Calls, check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
-from ebbtide.providers.reads import TEMPLATE_SECONDS, Cache, group_cache, read_each
+from ebbtide.providers.reads import Cache, group_cache, read_each
 from ebbtide.settings import Settings
 
 Resource = Mapping[str, Any]
@@ -59,7 +59,6 @@ class Azure:
         )
         self._scale_sets = self._client.virtual_machine_scale_sets
         self._groups = group_cache(self._list)
-        self._templates = Cache(self._read_template, TEMPLATE_SECONDS)
         self._sizes = Cache(self._read_sizes, _SIZES_SECONDS)
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
@@ -69,7 +68,11 @@ class Azure:
         return self._group(group_id, self._scale_set(group_id))
 
     def template(self, group_id: str) -> Node | None:
-        return self._templates.get(group_id)
+        scale_set = self._scale_set(group_id)
+        size, location = scale_set["sku"]["name"], scale_set["location"]
+        if not (abilities := self._sizes.get(location).get(size.lower())):
+            raise ProviderError(f"Azure does not list the size {size} of {group_id} in {location}")
+        return build_template(scale_set, abilities)
 
     def gpu_label(self) -> str:
         return GPU_LABEL
@@ -209,13 +212,6 @@ class Azure:
                 return replace(group, launch_error=failure, launch_error_at=at)
         return group
 
-    def _read_template(self, name: str) -> Node:
-        scale_set = self._scale_set(name)
-        size, location = scale_set["sku"]["name"], scale_set["location"]
-        if not (abilities := self._sizes.get(location).get(size.lower())):
-            raise ProviderError(f"Azure does not list the size {size} of {name} in {location}")
-        return build_template(scale_set, abilities)
-
     def _read_sizes(self, location: str) -> dict[str, dict[str, str]]:
         with self._calls.reading(f"the VM sizes in {location}"):
             return {
@@ -237,7 +233,7 @@ def _spec(spec: str) -> dict[str, str]:
 def _instance(machine: Resource) -> Instance:
     provider_id, properties = f"azure://{machine['id']}", machine.get("properties", {})
     state, statuses = properties.get("provisioningState"), properties.get("instanceView", {}).get("statuses", [])
-    # A machine that has been switched on is Failed also after a bad update, and may be serving pods.
+    # A bad update also leaves a machine Failed, and one that is switched on may be serving pods.
     powered = any(status.get("code", "").startswith("PowerState/") and not _is_off(status) for status in statuses)
     if state == "Failed" and statuses and not powered:
         return Instance(provider_id, InstanceState.CREATING, next(filter(None, map(_failure, statuses)), "Failed"))

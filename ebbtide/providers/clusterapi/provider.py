@@ -18,7 +18,7 @@ from ebbtide.providers.clusterapi.fleet import OWN_MARK, Fleet
 from ebbtide.providers.clusterapi.resources import DEPLOYMENT, MACHINE, POOL, SET, Absent, Api, Object
 from ebbtide.providers.clusterapi.template import build_template
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
-from ebbtide.providers.reads import TEMPLATE_SECONDS, Cache, group_cache, read_each, warn_once
+from ebbtide.providers.reads import group_cache, read_each, warn_once
 from ebbtide.settings import Settings
 
 _ID = re.compile(rf"({DEPLOYMENT}|{SET}|{POOL})/([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)")
@@ -27,8 +27,8 @@ _CONTROLLER_LOOKS, _CONTROLLER_PAUSE = 10, 0.3
 
 
 class ClusterApi:
-    # Each costs a request to mark it.
-    max_batch = 50
+    # Each costs a request to mark it, and all must leave within the seconds that a permit lasts.
+    max_batch = 20
     call_seconds = REQUEST_SECONDS
     # The server drops a request when its time-out passes, but starts that clock after we start ours.
     settle_seconds = 5.0
@@ -46,9 +46,6 @@ class ClusterApi:
         else:
             self._api = Api(cache(client))
         self._groups = group_cache(self._list)
-        self._templates = Cache[str, Node | None](
-            lambda group_id: build_template(self._api, self._owner(group_id)), TEMPLATE_SECONDS
-        )
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
         return self._groups.get(None, fresh=fresh)
@@ -57,7 +54,7 @@ class ClusterApi:
         return self._group(self._fleet(group_id))
 
     def template(self, group_id: str) -> Node | None:
-        return self._templates.get(group_id)
+        return build_template(self._api, self._owner(group_id))
 
     def gpu_label(self) -> str:
         return "cluster-api/accelerator"

@@ -16,7 +16,7 @@ from ebbtide.providers.calls import check_size, check_unchanged, one_line, still
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
 from ebbtide.providers.gce.clients import ONCE, TIMEOUT_SECONDS, Clients
 from ebbtide.providers.gce.template import autoscaler_variables, build_template
-from ebbtide.providers.reads import TEMPLATE_SECONDS, Cache, group_cache, read_each
+from ebbtide.providers.reads import Cache, group_cache, read_each
 from ebbtide.settings import Settings
 
 _URL = re.compile(r"(?:https://\S+/)?projects/([^/]+)/zones/([^/]+)/instanceGroup(?:Manager)?s/([^/]+)")
@@ -67,7 +67,6 @@ class Gce:
         self._clients = Clients(settings.cloud_config, credentials)
         self._calls = self._clients.calls
         self._groups = group_cache(self._list)
-        self._templates = Cache(self._read_template, TEMPLATE_SECONDS)
         self._instance_templates = Cache(self._read_instance_template, _INSTANCE_TEMPLATE_SECONDS)
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
@@ -78,7 +77,13 @@ class Gce:
         return self._group(address, self._manager(address))
 
     def template(self, group_id: str) -> Node | None:
-        return self._templates.get(group_id)
+        address = _Address.of(group_id)
+        template = self._instance_template(self._manager(address))
+        name = template.properties.machine_type.rpartition("/")[2]
+        with self._calls.reading(f"the machine type {name}"):
+            types = self._clients.get(compute.MachineTypesClient)
+            machine = types.get(project=address.project, zone=address.zone, machine_type=name, **ONCE)
+        return build_template(group_id, address.zone, template, machine)
 
     def gpu_label(self) -> str:
         return "cloud.google.com/gke-accelerator"
@@ -175,15 +180,6 @@ class Gce:
             return self._clients.get(compute.InstanceTemplatesClient).get(
                 project=project, instance_template=name, **ONCE
             )
-
-    def _read_template(self, group_id: str) -> Node:
-        address = _Address.of(group_id)
-        template = self._instance_template(self._manager(address))
-        name = template.properties.machine_type.rpartition("/")[2]
-        with self._calls.reading(f"the machine type {name}"):
-            types = self._clients.get(compute.MachineTypesClient)
-            machine = types.get(project=address.project, zone=address.zone, machine_type=name, **ONCE)
-        return build_template(group_id, address.zone, template, machine)
 
     def _await(self, address: _Address, operation: compute.Operation, action: str) -> None:
         """DONE means that the group has scheduled the work. No failure here proves that nothing happened."""

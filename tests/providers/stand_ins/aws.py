@@ -98,7 +98,7 @@ class AwsCloud(WebLedger):
             "Instances": [
                 {"InstanceId": ec2_id(number), "AvailabilityZone": "us-east-1a", "LifecycleState": _STATES[state]}
                 | pool.machine_extra.get(number, {})
-                for number, state in pool.machines.items()
+                for number, state in list(pool.machines.items())
             ],
             # This API has no request that fails for one group alone.
             "Status": "Delete in progress" if pool.name in self.unreadable else None,

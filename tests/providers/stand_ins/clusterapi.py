@@ -92,8 +92,8 @@ class ClusterApiCloud:
         return self.api.items(f"{self.path('Machine')}?labelSelector=pool={name}")
 
     def alive(self, name):
-        machines = self.machines(name)
-        doomed = self.doomed(machines, self.size(name))
+        replicas, machines = self.size(name), self.machines(name)
+        doomed = self.doomed(machines, replicas)
         return [each["spec"].get("providerID", each["metadata"]["name"]) for each in machines if each not in doomed]
 
     def marked(self, name):
@@ -104,8 +104,8 @@ class ClusterApiCloud:
 
     @staticmethod
     def doomed(machines, replicas):
-        """Marked Machines go first, and then any."""
-        return sorted(machines[::-1], key=lambda each: not _is_marked(each))[: max(0, len(machines) - replicas)]
+        """Machines that are being deleted go first, then marked ones, then the newest."""
+        return sorted(machines, key=_urgency)[replicas:]
 
     def vanish(self, name, provider_id):
         self.api.delete(self.machine_path(provider_id))
@@ -151,6 +151,10 @@ class ClusterApiCloud:
             bad = {f"{GROUP}/cluster-api-autoscaler-node-group-min-size": "few"}
             self.api.patch(self.path("MachineDeployment", name), {"metadata": {"annotations": bad}})
         return send("GET", path, query=query and query | {"limit": PAGE})
+
+
+def _urgency(machine):
+    return "deletionTimestamp" in machine["metadata"], _is_marked(machine)
 
 
 def _is_marked(machine):

@@ -66,7 +66,7 @@ class Ledger:
         return self.pools[name].size
 
     def alive(self, name):
-        machines = self.pools[name].machines.items()
+        machines = list(self.pools[name].machines.items())
         return [self.provider_id(name, number) for number, state in machines if state != InstanceState.DELETING]
 
     def vanish(self, name, provider_id):
@@ -83,7 +83,9 @@ class Ledger:
 
     def settle(self):
         for pool in self.pools.values():
-            pool.machines = {n: state for n, state in pool.machines.items() if state != InstanceState.DELETING}
+            for number, state in list(pool.machines.items()):
+                if state == InstanceState.DELETING:
+                    del pool.machines[number]
 
     def look_at(self, name=""):
         if self.unreadable & {"", name}:
