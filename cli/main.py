@@ -21,6 +21,8 @@ from ebbtide.settings.locations import redacted
 
 # Command: its module, and its line in --help.
 COMMANDS = {
+    "plan": ("cli.plan", "Show which nodes could go and what keeps the rest, changing nothing"),
+    "explain": ("cli.explain", "Say why a node stays, or why a pending pod gets no node"),
     "run": ("cli.run", "Run the whole autoscaler: beat, the loop and the workers"),
     "worker": ("cli.worker", "Run the loop, or one action worker"),
     "beat": ("cli.beat", "Run the clock that starts loops and sweeps"),

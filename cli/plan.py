@@ -1,0 +1,127 @@
+"""`ebbtide plan`: everything that could go, what keeps the rest, and what would be added or moved."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+
+from cli import output, plan_preview
+from cli.output import Cell, Screen, Styled, counted
+from cli.plan_preview import Preview
+from ebbtide.planner.model import Plan, Verdict
+from ebbtide.settings import Settings
+
+add_arguments = plan_preview.add_arguments
+
+_MOST_ROWS = 20
+_MOST_NAMES = 3
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    snapshot = plan_preview.read_cluster(arguments, settings)
+    preview = plan_preview.make_preview(snapshot, arguments.group_labels, settings)
+    plan = preview.plan
+    if arguments.output == "json":
+        output.write_json(plan_preview.as_json(plan))
+        return 0
+    screen = Screen()
+    _show_nodes(screen, preview)
+    _show_freed(screen, plan.verdicts)
+    _show_blockers(screen, plan.verdicts)
+    _show_growth(screen, plan)
+    _show_pending(screen, plan)
+    _show_rebalancing(screen, plan)
+    return 0
+
+
+def _show_nodes(screen: Screen, preview: Preview) -> None:
+    pods = Counter(pod.node_name for pod in preview.snapshot.pods if not pod.finished)
+    ordered = sorted(preview.plan.verdicts, key=lambda v: (not v.unneeded, not v.group, v.utilization, v.node.name))
+    screen.table(
+        ["node", "group", "utilization", "pods", "verdict", "why"],
+        ([v.node.name, v.group or "-", screen.bar(v.utilization), pods[v.node.name], *_outcome(v)] for v in ordered),
+    )
+
+
+def _outcome(verdict: Verdict) -> tuple[Cell, Cell]:
+    if verdict.unneeded:
+        moves = f"{counted(len(verdict.moves), 'pod')} to move" if verdict.moves else "nothing to move"
+        return Styled("remove", "bold green"), moves
+    codes = dict.fromkeys(reason.code for reason in verdict.reasons)
+    return "keep", ", ".join(codes)
+
+
+def _show_freed(screen: Screen, verdicts: Sequence[Verdict]) -> None:
+    going = [verdict for verdict in verdicts if verdict.unneeded]
+    screen.line()
+    if not going:
+        screen.line(Styled(f"None of {counted(len(verdicts), 'node')} could go.", "bold"))
+        return
+    freed: Counter[str] = Counter()
+    for verdict in going:
+        freed.update(verdict.node.capacity or verdict.node.allocatable)
+    amounts = [f"{freed['cpu'] / 1000:,g} CPU", f"{round(freed['memory'] / 2**30, 1):,g} GiB of memory"]
+    amounts += [f"{amount:,} {name}" for name, amount in sorted(freed.items()) if name.endswith("/gpu") and amount]
+    screen.line(
+        Styled(f"{len(going):,} of {counted(len(verdicts), 'node')} could go", "bold"),
+        f", freeing {', '.join(amounts[:-1])} and {amounts[-1]}",
+        f", by moving {counted(moved, 'pod')}." if (moved := sum(len(v.moves) for v in going)) else ".",
+    )
+
+
+def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
+    held: dict[tuple[str, str], dict[str, None]] = {}
+    for verdict in verdicts:
+        if not verdict.unneeded:
+            for reason in verdict.reasons:
+                held.setdefault((reason.code, reason.subject), {})[verdict.node.name] = None
+    ranked = sorted(held.items(), key=lambda entry: (-len(entry[1]), entry[0]))
+    rows: list[Sequence[Cell]] = [
+        [len(nodes), code, subject or "-", _few(list(nodes))] for (code, subject), nodes in ranked
+    ]
+    _section(
+        screen, "What keeps nodes (`ebbtide explain NODE` has the details)", ["nodes", "reason", "object", "on"], rows
+    )
+
+
+def _show_growth(screen: Screen, plan: Plan) -> None:
+    rows: list[Sequence[Cell]] = [
+        [
+            increase.group,
+            increase.delta,
+            f"{increase.size_before} -> {increase.size_before + increase.delta}",
+            _few([pod.key for pod in increase.pods]) or increase.why,
+        ]
+        for increase in plan.increases
+    ]
+    _section(screen, "Growth that it would ask for", ["group", "add", "size", "for"], rows)
+
+
+def _show_pending(screen: Screen, plan: Plan) -> None:
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for key, reasons in plan.unhelped.items():
+        alike.setdefault(tuple((group, reason.code) for group, reason in reasons.items()), []).append(key)
+    rows: list[Sequence[Cell]] = []
+    for keys in sorted(alike.values(), key=len, reverse=True):
+        pods = _few(keys, 1)
+        for group, reason in plan.unhelped[keys[0]].items():
+            rows.append([pods, group or "-", reason.message])
+            pods = ""
+    title = "Pending pods that get no node (`ebbtide explain NAMESPACE/POD` has the details)"
+    _section(screen, title, ["pod", "group", "why not"], rows)
+
+
+def _show_rebalancing(screen: Screen, plan: Plan) -> None:
+    rows: list[Sequence[Cell]] = [[shed.pod.key, shed.pod.node_name, shed.to, shed.why] for shed in plan.sheds]
+    _section(screen, "Evictions that would rebalance", ["pod", "from", "to", "why"], rows)
+
+
+def _section(screen: Screen, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    if rows:
+        screen.heading(title)
+        screen.table(headers, rows[:_MOST_ROWS], indent=2)
+    if len(rows) > _MOST_ROWS:
+        screen.line(f"and {len(rows) - _MOST_ROWS:,} more; `-o json` has them all", indent=2)
+
+
+def _few(names: Sequence[str], most: int = _MOST_NAMES) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

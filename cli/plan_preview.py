@@ -1,0 +1,116 @@
+"""What `plan` and `explain` share: their options, the plan itself, and its public JSON."""
+
+import argparse
+import gc
+import time
+from dataclasses import dataclass
+
+from cli import output
+from cli.plan_groups import USUAL_LABELS, fleet_of
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.dumps.reading import read_dump
+from ebbtide.planner.model import Fleet, Flight, Memory, Plan, Verdict
+from ebbtide.planner.planning import make_plan
+from ebbtide.planner.rebalance.policy import read_policy
+from ebbtide.settings import Settings
+
+
+@dataclass(frozen=True)
+class Preview:
+    snapshot: Snapshot
+    fleet: Fleet
+    plan: Plan
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="dumps",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="read kubectl's JSON or YAML, a cluster-info dump folder, or - for standard input, in place of the live "
+        "cluster; repeats",
+    )
+    parser.add_argument(
+        "--node-group-label",
+        dest="group_labels",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="label whose value names a node's group; repeats (default: those of EKS, GKE, AKS, kOps and Karpenter)",
+    )
+    parser.add_argument("-o", "--output", choices=("table", "json"), default="table", help="default: table")
+
+
+def read_cluster(arguments: argparse.Namespace, settings: Settings) -> Snapshot:
+    # The process is short and makes few cycles, and collecting would walk every pod again and again.
+    gc.disable()
+    if not arguments.dumps:
+        from ebbtide.cluster.cache import read_snapshot
+        from ebbtide.cluster.client import connect
+
+        return read_snapshot(connect(settings), settings)
+    dump = read_dump(arguments.dumps)
+    for warning in dump.warnings:
+        output.warn(warning)
+    return dump.snapshot
+
+
+def make_preview(snapshot: Snapshot, group_labels: list[str], settings: Settings, explain: str = "") -> Preview:
+    policy = read_policy(settings.policy_config_file) if settings.policy_config_file else None
+    fleet = fleet_of(snapshot.nodes, group_labels or USUAL_LABELS, settings.nodes)
+    _warn_of_missing_groups(fleet, group_labels)
+    plan, _ = make_plan(
+        snapshot, fleet, Flight(), Memory(), settings, time.time(), rebalancing=policy, preview=True, explain=explain
+    )
+    return Preview(snapshot, fleet, plan)
+
+
+def _warn_of_missing_groups(fleet: Fleet, labels: list[str]) -> None:
+    if not fleet.group_of:
+        sought = f"the label {' or '.join(labels)}" if labels else "a usual group label"
+        output.warn(f"no node has {sought}, so none can go; name the label with --node-group-label=KEY")
+    elif empty := [group.id for group in fleet.groups.values() if not group.instances]:
+        output.warn(f"--nodes names {', '.join(empty)}, but no node's group label has that value")
+
+
+def as_json(plan: Plan, about: str = "") -> dict[str, object]:
+    """The whole plan, or what concerns one node or one pending pod."""
+    names = {verdict.node.name for verdict in plan.verdicts}
+    return {
+        "nodes": [_node_json(verdict) for verdict in plan.verdicts if about in ("", verdict.node.name)],
+        "pending": [
+            {
+                "pod": key,
+                "to": to if (to := plan.expected.get(key)) in names else None,
+                "reasons": [
+                    {"group": group or None, "code": reason.code, "message": reason.message}
+                    for group, reason in plan.unhelped.get(key, {}).items()
+                ],
+            }
+            for key in sorted(plan.expected.keys() | plan.unhelped.keys())
+            if about in ("", key)
+        ],
+        "increases": [
+            {"group": increase.group, "add": increase.delta, "pods": [pod.key for pod in increase.pods]}
+            for increase in plan.increases
+            if not about or any(pod.key == about for pod in increase.pods)
+        ],
+        "evictions": [
+            {"pod": shed.pod.key, "from": shed.pod.node_name, "to": shed.to, "message": shed.why}
+            for shed in plan.sheds
+            if about in ("", shed.pod.node_name, shed.to)
+        ],
+    }
+
+
+def _node_json(verdict: Verdict) -> dict[str, object]:
+    return {
+        "name": verdict.node.name,
+        "group": verdict.group or None,
+        "utilization": round(verdict.utilization, 4),
+        "verdict": "remove" if verdict.unneeded else "keep",
+        "reasons": [{"code": reason.code, "message": reason.message} for reason in verdict.reasons],
+        "moves": [{"pod": pod.key, "to": to} for pod, to in verdict.moves] if verdict.unneeded else [],
+    }
