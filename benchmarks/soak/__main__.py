@@ -1,0 +1,135 @@
+"""Throws seeded random faults at ebbtide on a cluster that keeps changing, and checks its promises from outside.
+
+The seed fixes the draws. Which node a fault meets also depends on timing, so two runs are alike but not equal.
+"""
+
+import argparse
+import contextlib
+import json
+import random
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from benchmarks.soak import audit
+from benchmarks.soak.faults import WEIGHTS, Faults
+from sandbox.api import ApiError
+from sandbox.api_proxy import ApiProxy
+from sandbox.installation import Installation
+from sandbox.manifests import pod_spec
+from sandbox.plane import Plane
+from sandbox.postgres_server import PostgresServer
+from sandbox.redis_server import RedisServer
+from sandbox.waiting import SandboxError
+from sandbox.world import World
+
+GROUPS = ("a", "b", "c", "d")
+APPS = {"web": ("Deployment", 500), "api": ("Deployment", 900), "db": ("StatefulSet", 700), "jobs": ("Deployment", 300)}
+MOST_NODES = 30
+CALM_SECONDS = 300
+
+
+def build(world):
+    for name in GROUPS:
+        world.group(name, 4, min_size=1)
+    world.daemonset("agent")
+    for name, (kind, cpu) in APPS.items():
+        world.app(name, 6, pod_spec(cpu), kind=kind, stop_seconds=1.5)
+        world.budget(name, maxUnavailable=3)
+    world.set_cloud_timeout(2)
+    world.cloud.call_seconds, world.cloud.shutdown_seconds = 0.3, 1.0
+
+
+def change_the_cluster(dice, world, faults):
+    """Workloads swell and shrink, and somebody keeps adding nodes, so that there is always work in flight."""
+    if dice.random() < 0.2:
+        world.scale(dice.choice(sorted(APPS)), dice.choice([2, 4, 6, 10, 24]))
+    if len(world.nodes) < MOST_NODES and dice.random() < 0.4:
+        (node,) = world.cloud.add_running(world.cloud.groups[dice.choice(GROUPS)], 1)
+        if dice.random() < 0.15:
+            world.patch_node(node, {"spec": {"unschedulable": True}})
+            faults.cordoned_by_operator.add(node)
+
+
+def throw(options, dice, world, faults):
+    thrown = Counter()
+    while thrown.total() < options.faults:
+        world.check()
+        faults.cure()
+        (name,) = dice.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        # What a fault aims at may go just before it lands.
+        with contextlib.suppress(ApiError, psutil.NoSuchProcess, KeyError):
+            if getattr(faults, name)():
+                thrown[name] += 1
+                time.sleep(dice.expovariate(1 / options.pause))
+                change_the_cluster(dice, world, faults)
+    return thrown
+
+
+def soak(options, stack):
+    world = stack.enter_context(World(plane := stack.enter_context(Plane())))
+    proxy, redis = (stack.enter_context(contextlib.closing(part)) for part in (ApiProxy(plane), RedisServer()))
+    postgres = stack.enter_context(contextlib.closing(PostgresServer())) if options.database == "postgresql" else None
+    database_url = postgres.create_database() if postgres else ""
+    installation = stack.enter_context(Installation(world, database_url=database_url, redis_url=redis.url))
+    installation.flags["kubeconfig"] = proxy.kubeconfig
+    build(world)
+    dice, began = random.Random(options.seed), time.monotonic()
+    faults = Faults(dice, world, installation, proxy, redis, postgres, sorted(APPS))
+    world.until(installation.deletions, "the first plan")
+
+    thrown = throw(options, dice, world, faults)
+    faults.cure(everything=True)
+    proxy.clear()
+    world.cloud.faults.clear()
+    with contextlib.suppress(SandboxError):
+        world.settle(10, CALM_SECONDS)
+        world.until(lambda: not audit.unsettled(world, installation, faults), "all to clear up", CALM_SECONDS)
+    # Stopped, so that the tables and the cluster are compared at one moment.
+    installation.kill()
+    violations = audit.violations(world, installation, faults)
+    if len(world.cloud.deleted) < options.faults / 20:
+        violations.append("too few nodes were deleted for the run to prove anything")
+    if options.keep:
+        _keep(installation, options.keep)
+    return {
+        "database": options.database,
+        "seed": options.seed,
+        "seconds": round(time.monotonic() - began),
+        "faults": thrown.total(),
+        "by_kind": dict(thrown.most_common()),
+        "deletions": Counter(row["state"] for row in installation.deletions()),
+        "scale_ups": Counter(row["state"] for row in installation.query("SELECT state FROM scale_ups")),
+        "evictions": len(world.referee.evictions),
+        "delete_calls": len(world.cloud.deletes),
+        "pods_after_the_last_look": len(faults.too_late),
+        "violations": violations,
+    }
+
+
+def _keep(installation, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "ebbtide.log").write_text("".join(path.read_text() for path in sorted(installation.folder.glob("*.log"))))
+    for table in ("node_deletions", "deletion_events", "deletion_batches", "evictions", "scale_ups", "failures"):
+        rows = installation.query(f"SELECT * FROM {table} ORDER BY id")
+        (folder / f"{table}.jsonl").write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
+    parser.add_argument("--database", choices=("sqlite", "postgresql"), default="sqlite")
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--pause", type=float, default=0.7, help="mean seconds between faults")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where to leave the logs and tables")
+    with contextlib.ExitStack() as stack:
+        result = soak(parser.parse_args(), stack)
+    print(json.dumps(result))
+    return bool(result["violations"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""The promises, checked from outside once the faults have stopped."""
+
+from collections import Counter, defaultdict
+
+from ebbtide.cluster import keys
+
+
+def unsettled(world, installation, faults):
+    """What must clear up by itself, given time."""
+    rows = installation.query("SELECT node_name, state FROM node_deletions WHERE finished_at IS NULL")
+    growth = installation.query("SELECT id, state FROM scale_ups WHERE finished_at IS NULL")
+    labelled = [
+        name for name, node in world.nodes.items() if keys.EXCLUDE_FROM_LOAD_BALANCERS in node["metadata"]["labels"]
+    ]
+    closed = {*world.tainted(), *labelled, *(set(world.cordoned()) - faults.cordoned_by_operator)}
+    return [
+        *(f"the deletion of {row['node_name']} is still {row['state']}" for row in rows),
+        *(f"scale-up {row['id']} is still {row['state']}" for row in growth),
+        *(f"{name} is still closed" for name in sorted(closed)),
+        *(f"the pod {name} has no node" for name in world.pending()),
+    ]
+
+
+def violations(world, installation, faults):
+    seen = [text for text in world.referee.violations if not text.endswith(tuple(faults.too_late))]
+    lifted = (faults.cordoned_by_operator & world.nodes.keys()) - set(world.cordoned())
+    return [
+        *seen,
+        *(f"the operator's cordon on {name} was lifted" for name in sorted(lifted)),
+        *unsettled(world, installation, faults),
+        *_deletions(world, installation, faults),
+        *_calls(world, installation),
+        *_evictions(world, installation),
+        *_timelines(installation),
+    ]
+
+
+def _deletions(world, installation, faults):
+    recorded = Counter(row["node_name"] for row in installation.deletions("deleted"))
+    for name in world.cloud.deleted:
+        if recorded[name] != 1:
+            yield f"the cloud deleted {name}, and {recorded[name]} rows say so"
+    for name in recorded.keys() - set(world.cloud.deleted) - faults.removed_by_others:
+        yield f"a row says that {name} was deleted, and the cloud does not"
+
+
+def _calls(world, installation):
+    members = defaultdict(list)
+    query = "SELECT m.batch_id, d.node_name FROM batch_members m JOIN node_deletions d ON d.id = m.deletion_id"
+    for row in installation.query(query):
+        members[row["batch_id"]].append(row["node_name"])
+    batches = Counter(tuple(sorted(names)) for names in members.values())
+    for names in Counter(tuple(sorted(call.nodes)) for call in world.cloud.deletes) - batches:
+        yield f"no batch records the call that deleted {names}"
+    query = "SELECT node_group FROM scale_ups WHERE called_at IS NOT NULL"
+    increases = Counter(row["node_group"] for row in installation.query(query))
+    for group in Counter(call.group for call in world.cloud.increases) - increases:
+        yield f"{group} had more increases than rows"
+
+
+def _evictions(world, installation):
+    recorded = {row["pod_uid"] for row in installation.query("SELECT pod_uid FROM evictions WHERE state = 'evicted'")}
+    for eviction in world.referee.evictions:
+        if eviction.pod["metadata"]["uid"] not in recorded:
+            yield f"no row records the eviction of {eviction.name} from {eviction.node}"
+
+
+def _timelines(installation):
+    reached = {}
+    for event in installation.query("SELECT * FROM deletion_events ORDER BY id"):
+        if event["from_state"] != reached.get(event["deletion_id"]):
+            yield f"the events of deletion {event['deletion_id']} skip a transition"
+        reached[event["deletion_id"]] = event["to_state"]
+    for row in installation.deletions():
+        if reached.get(row["id"]) != row["state"]:
+            yield f"the events of deletion {row['id']} don't end in its state"

@@ -1,0 +1,307 @@
+"""The faults that the soak draws from. Each returns False if there is nothing to apply it to just now."""
+
+import contextlib
+import sqlite3
+import time
+
+import psutil
+import sqlalchemy
+
+from ebbtide.cluster import keys
+from sandbox.api import ApiError, pod_path
+from sandbox.faults import DELETE, INCREASE, Fault
+from sandbox.manifests import TOLERATE_ALL, pod_spec
+from sandbox.waiting import SandboxError
+
+FLAGS = {
+    "workers": 2,
+    "node_deletion_batcher_interval": "2s",
+    "node_delete_delay_after_taint": "1s",
+    "max_pod_eviction_time": "8s",
+    "max_node_deletion_time": "30s",
+    "max_node_provision_time": "60s",
+    "initial_node_group_backoff_duration": "2s",
+    "max_node_group_backoff_duration": "5s",
+    "scale_down_delay_after_failure": "0s",
+}
+# In these phases a node's second look is still to come.
+BEFORE_THE_LOOK = ("taint", "delay", "evictions", "window")
+WEIGHTS = {}
+
+
+def fault(weight):
+    def register(method):
+        WEIGHTS[method.__name__] = weight
+        return method
+
+    return register
+
+
+class Faults:
+    def __init__(self, dice, world, installation, proxy, redis, postgres, apps):
+        self.dice, self.world, self.installation = dice, world, installation
+        self.proxy, self.redis, self.postgres, self.apps = proxy, redis, postgres, apps
+        self.main = installation.run(**FLAGS)
+        self.cordoned_by_operator = set()
+        self.removed_by_others = set()
+        # Changes that may have come after a node's last look, which nothing can defend against.
+        self.too_late = set()
+        self._cures = {}
+        self._numbers = iter(range(10**9))
+
+    def cure(self, *, everything=False):
+        for name, (at, undo) in list(self._cures.items()):
+            if everything or time.monotonic() >= at:
+                with contextlib.suppress(ApiError, psutil.NoSuchProcess, SandboxError, KeyError):
+                    undo()
+                del self._cures[name]
+
+    def _for_a_while(self, name, least, most, do, undo):
+        if name in self._cures:
+            return False
+        do()
+        self._cures[name] = (time.monotonic() + self.dice.uniform(least, most), undo)
+        return True
+
+    def _open_rows(self):
+        try:
+            return self.installation.query("SELECT * FROM node_deletions WHERE finished_at IS NULL ORDER BY id")
+        except sqlalchemy.exc.DBAPIError:
+            return None
+
+    def _departing_node(self, phases=None):
+        rows = [row for row in self._open_rows() or [] if phases is None or row["phase"] in phases]
+        names = [row["node_name"] for row in rows if row["node_name"] in self.world.nodes]
+        return self.dice.choice(names) if names else None
+
+    def _is_before_its_look(self, node):
+        return any(row["node_name"] == node and row["phase"] in BEFORE_THE_LOOK for row in self._open_rows() or [])
+
+    def _a_process(self):
+        children = [each for each in self.installation.processes("ebbtide ") if each.ppid() == self.main.pid]
+        return self.dice.choice(children) if children else None
+
+    # Processes
+
+    @fault(4)
+    def kill_a_process(self):
+        process = self._a_process()
+        return process and (process.kill() or True)
+
+    @fault(1)
+    def kill_everything(self):
+        if self._cures.keys() & {"database", "redis"}:
+            return False
+        self.proxy.clear()
+        self.installation.kill()
+        self.installation.children.clear()
+        self._cures.pop("second loop", None)
+        self.main = self.installation.run(**FLAGS)
+        # A start against a server that is down ends in an error, by design, so the start is left in peace.
+        self.main.await_ready(lambda: "Running, with" in self.main.output())
+        return True
+
+    @fault(3)
+    def freeze_a_process(self):
+        process = self._a_process()
+        return process and self._for_a_while("frozen", 1, 14, process.suspend, process.resume)
+
+    @fault(1)
+    def run_a_second_beat_and_loop(self):
+        started = []
+
+        def start():
+            flags = {name: value for name, value in FLAGS.items() if name != "workers"}
+            started.extend([self.installation.beat(**flags), self.installation.worker("loop", **flags)])
+            for child in started:
+                # They may refuse to start during another fault.
+                child.allow_exit()
+
+        return self._for_a_while("second loop", 15, 30, start, lambda: [child.kill() for child in started])
+
+    # Redis and messages
+
+    @fault(6)
+    def empty_redis(self):
+        return "redis" not in self._cures and (self.redis.empty() or True)
+
+    @fault(1.5)
+    def kill_redis(self):
+        return self._for_a_while("redis", 0.2, 3, self.redis.kill, self.redis.start)
+
+    @fault(1.5)
+    def freeze_redis(self):
+        return self._for_a_while("redis", 1, 7, self.redis.freeze, self.redis.thaw)
+
+    @fault(8)
+    def double_messages(self):
+        """Sends again, early or late, the messages that workers hold for their countdowns."""
+        if "redis" in self._cures:
+            return False
+        held = [entry[1 : entry.rindex(b"}") + 1] for entry in self.redis.client.hvals("unacked")]
+        held = [message for message in held if b'"routing_key": "actions"' in message]
+        if not held:
+            return False
+        self._cures[f"late {next(self._numbers)}"] = (
+            time.monotonic() + self.dice.uniform(0, 10),
+            lambda: "redis" in self._cures or self.redis.client.lpush("actions", *held),
+        )
+        return self.redis.client.lpush("actions", *held)
+
+    # The database
+
+    @fault(1.5)
+    def take_the_database_away(self):
+        if self.postgres:
+            return self._for_a_while("database", 1, 8, self.postgres.kill, self.postgres.start)
+        connection = sqlite3.connect(self.installation.state_dir / "ebbtide.db", isolation_level=None, timeout=1)
+        with contextlib.suppress(sqlite3.OperationalError):
+            return self._for_a_while("database", 1, 8, lambda: connection.execute("BEGIN EXCLUSIVE"), connection.close)
+        return False
+
+    # The API server
+
+    @fault(4)
+    def slow_the_api(self):
+        def delay(seconds):
+            return lambda: setattr(self.proxy, "delay_seconds", seconds)
+
+        return self._for_a_while("slow", 1, 4, delay(self.dice.uniform(0.1, 1.5)), delay(0))
+
+    @fault(10)
+    def refuse_api_requests(self):
+        pattern = self.dice.choice(["POST .*/eviction", "PATCH /api/v1/nodes", "GET /api/v1/(pods|nodes)"])
+        self.proxy.refuse(pattern, status=self.dice.choice([429, 500, 503]), times=self.dice.randint(1, 3))
+        return True
+
+    @fault(4)
+    def expire_watches(self):
+        self.proxy.expire_watches()
+        return True
+
+    @fault(0.2)
+    def restart_the_api_server(self):
+        self.world.plane.api_server.restart()
+        return True
+
+    # The cloud
+
+    @fault(10)
+    def spoil_a_cloud_call(self):
+        method = self.dice.choice([DELETE, DELETE, DELETE, INCREASE])
+        if self.world.cloud.faults.pending(method):
+            return False
+        self.world.cloud.faults.spoil(method, self.dice.choice(list(Fault)))
+        return True
+
+    @fault(5)
+    def make_a_group_unreadable(self):
+        group, unreadable = self.dice.choice(sorted(self.world.cloud.groups)), self.world.cloud.faults.unreadable
+        return self._for_a_while("unreadable", 0.5, 4, lambda: unreadable.add(group), unreadable.clear)
+
+    @fault(3)
+    def remove_an_instance_by_hand(self):
+        if node := self._departing_node():
+            self.removed_by_others.add(node)
+            self.world.cloud.remove_by_someone_else(node)
+        return node
+
+    @fault(3)
+    def keep_an_instance_from_going(self):
+        node = self._departing_node()
+        if not node or not self.world.cloud.group_of(node):
+            return False
+        instance = self.world.cloud.instance(node)
+
+        def lingers(value):
+            return lambda: setattr(instance, "lingers", value)
+
+        return self._for_a_while(f"lingers {node}", 5, 60, lingers(True), lingers(False))
+
+    # The cluster
+
+    @fault(5)
+    def land_a_late_pod(self):
+        if not (node := self._departing_node(BEFORE_THE_LOOK)):
+            return False
+        name = f"late-{next(self._numbers)}"
+        spec = pod_spec(10, tolerations=TOLERATE_ALL, nodeName=node)
+        self._create_pod(name, spec)
+        if not self._is_before_its_look(node):
+            self.too_late.add(f"the pod {name}")
+        return True
+
+    @fault(4)
+    def nominate_a_pod(self):
+        if node := self._departing_node(BEFORE_THE_LOOK):
+            name = f"nominee-{next(self._numbers)}"
+            self._create_pod(name, pod_spec(10, schedulerName="slow"))
+            self.world.nominate(name, node)
+        return node
+
+    def _create_pod(self, name, spec):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+        self._for_a_while(
+            name, 8, 15, lambda: self.world.api.create(pod), lambda: self.world.api.delete(pod_path(name))
+        )
+
+    @fault(4)
+    def opt_a_node_out(self):
+        node = self._departing_node()
+
+        def annotate(value):
+            return lambda: self.world.patch_node(node, {"metadata": {"annotations": {keys.SCALE_DOWN_DISABLED: value}}})
+
+        return node and self._for_a_while(f"opt-out {node}", 3, 12, annotate("true"), annotate(None))
+
+    @fault(2)
+    def raise_a_minimum(self):
+        group = self.world.cloud.groups[self.dice.choice(sorted(self.world.cloud.groups))]
+
+        def has_a_call_under_way():
+            rows = self._open_rows()
+            return rows is None or any(
+                r["node_group"] == group.name and r["phase"] not in BEFORE_THE_LOOK for r in rows
+            )
+
+        def lower():
+            group.min_size = 1
+
+        def lift():
+            group.min_size = group.target_size
+            if has_a_call_under_way():
+                lower()
+
+        return not has_a_call_under_way() and self._for_a_while(f"minimum {group.name}", 3, 8, lift, lower)
+
+    @fault(2)
+    def replace_a_node(self):
+        node = self._departing_node(("delay",))
+        if node and node not in self.removed_by_others:
+            self.world.replace_node(node)
+            self.cordoned_by_operator.discard(node)
+            return True
+        return False
+
+    @fault(4)
+    def close_a_budget(self):
+        app = self.dice.choice(self.apps)
+
+        def allow(count):
+            path = f"/apis/policy/v1/namespaces/default/poddisruptionbudgets/{app}"
+            return lambda: self.world.api.patch(path, {"spec": {"maxUnavailable": count}})
+
+        return self._for_a_while(f"budget {app}", 2, 14, allow(0), allow(3))
+
+    @fault(2)
+    def hold_a_pod_with_a_finalizer(self):
+        node = self._departing_node(BEFORE_THE_LOOK)
+        pods = self.world.kubelets.pods_on(node) if node else []
+        if not pods:
+            return False
+        name = self.dice.choice(pods)["metadata"]["name"]
+
+        def finalizers(names):
+            return lambda: self.world.api.patch(pod_path(name), {"metadata": {"finalizers": names}})
+
+        return self._for_a_while(f"finalizer {name}", 5, 20, finalizers(["example.com/hold"]), finalizers(None))
