@@ -1,0 +1,15 @@
+from tests.agreement.comparison import Tally
+from tests.agreement.generator import THEMES, generate
+from tests.agreement.oracle import ask_scheduler
+
+CASES = 150
+
+
+def test_the_planner_accepts_exactly_the_nodes_that_the_real_scheduler_does():
+    tally = Tally()
+    for answer in ask_scheduler([generate(seed) for seed in range(CASES)]):
+        tally.add(answer)
+
+    assert tally.disagreements == []
+    assert min(tally.counts["fit"], tally.counts["did not fit"]) > CASES / 4
+    assert set(tally.themes) == {(theme, fits) for theme in THEMES for fits in (True, False)}
