@@ -81,16 +81,15 @@ def scale_up_moved(tx: Transaction, row: ScaleUp, before: GrowthState, message: 
     if (before, row.state) == (GrowthState.CALLING, GrowthState.PROVISIONING):
         tx.count(Total.SCALED_UP, row.delta, **_gpu_labels(tx, row.node_group))
     elif is_setback(before, row.state) and not row.taken_back:
-        reason = "timeout" if is_timeout(message) else "cloudProviderError"
-        tx.count(Total.FAILED_SCALE_UPS, reason=reason, **_gpu_labels(tx, row.node_group))
+        tx.count(Total.FAILED_SCALE_UPS, reason=failure_reason(message), **_gpu_labels(tx, row.node_group))
 
 
 def is_setback(before: GrowthState | None, after: GrowthState) -> bool:
     return after in (GrowthState.TAKING_BACK, GrowthState.FAILED) and before is not GrowthState.TAKING_BACK
 
 
-def is_timeout(message: str) -> bool:
-    return message.startswith("timed out")
+def failure_reason(message: str) -> str:
+    return "timeout" if message.startswith("timed out") else "cloudProviderError"
 
 
 def read(tx: Transaction) -> dict[str, dict[Labels, float]]:

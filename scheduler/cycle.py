@@ -74,6 +74,7 @@ class Cycle:
         )
         documents = {
             loops.MEMORY: msgspec.json.encode(memory),
+            loops.SERVED: msgspec.json.encode(sorted(reading.flight.served)),
             loops.REPORT: msgspec.json.encode(report_of(plan, reading.fleet, memory)),
         }
         with self._runtime.database.write() as tx:
@@ -122,7 +123,7 @@ class Cycle:
             return False
         if self._term != self._lease.term and not loops.leased(tx, Mode.DRY_RUN):
             dry_run.end(tx)
-        storing.store_groups(tx, fleet)
+        storing.store_groups(tx, fleet, nodes)
         settled_before = self._fleets.fresh_at - self._provider.settle_seconds
         failed = increases.follow(tx, reading.provisioning, fleet, nodes, settings, settled_before)
         started = storing.store_actions(tx, plan, fleet, reading.flight, settings)

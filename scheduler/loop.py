@@ -14,6 +14,8 @@ from models import loops
 from scheduler.cycle import Cycle, Pass
 from scheduler.lease import Lease
 from scheduler.nudges import Nudges
+from scheduler.signals.activity import Activity
+from scheduler.signals.starting import start_signals
 from scheduler.triggers import Triggers
 from workers import messages
 from workers.queues import Task
@@ -34,6 +36,7 @@ class Loop:
         self._cache: Cache = Cache(runtime.client, self._settings, self._saw)
         self._lease: Lease = Lease(runtime, self._may_hold_lease, lambda: self._triggers.want("gained the lease"))
         self._cycle = Cycle(runtime, self._cache, self._lease)
+        self._activity = Activity(self._settings, self._lease)
         self._running = threading.Lock()
         self._began = -float("inf")
         # The database's time when the last pass began to read.
@@ -43,6 +46,7 @@ class Loop:
     def start(self) -> None:
         for part in (self._cache, self._lease, self._triggers, self._nudges):
             part.start()
+        start_signals(self._runtime, self._lease, self._activity)
 
     def stop(self) -> None:
         self._cache.stop()
@@ -68,7 +72,7 @@ class Loop:
         self._began = time.monotonic()
         self._triggers.loop_began()
         try:
-            self._follow_up(self._cycle.run())
+            self._follow_up(self._activity.watch(self._cycle.run))
         except Exception as error:
             log.warning("no plan: %s", error, exc_info=not isinstance(error, EbbtideError))
             self._record_error(str(error) or type(error).__name__)

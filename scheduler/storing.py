@@ -6,33 +6,35 @@ from sqlalchemy import select
 
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.model import Cause, Fleet, Flight, Plan, Shed, Verdict
+from ebbtide.planner.standing import gpu_resource
 from ebbtide.settings import Settings
-from models import deletions, evictions, scale_ups
+from models import actions, deletions, evictions, scale_ups
 from models.database import Transaction
 from models.states import REVOCABLE, EvictionReason
 from models.tables import Deletion, Eviction, NodeGroup, NodeSetback, OperatorAction
-from scheduler.flight import removal_requests
 from workers import messages
 
 _SETBACK_SECONDS = 24 * 3600.0
-_REQUEST_SECONDS = 3600.0
 
 
-def store_groups(tx: Transaction, fleet: Fleet) -> None:
+def store_groups(tx: Transaction, fleet: Fleet, nodes: Sequence[Node]) -> None:
+    samples = fleet.templates | {fleet.group_of.get(node.name, ""): node for node in nodes}
     stored = {row.id: row for row in tx.session.scalars(select(NodeGroup))}
     for group in fleet.groups.values():
         if group.unreadable:
             continue
-        if row := stored.get(group.id):
-            row.min_size, row.max_size = group.min_size, group.max_size
-        else:
-            tx.session.add(NodeGroup(id=group.id, min_size=group.min_size, max_size=group.max_size))
+        if (row := stored.get(group.id)) is None:
+            tx.session.add(row := NodeGroup(id=group.id))
+        row.min_size, row.max_size = group.min_size, group.max_size
+        if node := samples.get(group.id):
+            row.gpu_resource, row.gpu_name = gpu_resource(node, fleet), node.labels.get(fleet.gpu_label, "")
 
 
 def store_actions(tx: Transaction, plan: Plan, fleet: Fleet, flight: Flight, settings: Settings) -> bool:
     """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
     open_rows = {row.node_uid: row for row in deletions.open_rows(tx)}
-    requests = [request for request in removal_requests(tx) if request.target in flight.retire]
+    actions.expire_requests(tx)
+    requests = [request for request in actions.removal_requests(tx) if request.target in flight.retire]
     rows: list[messages.Row] = []
     for uid, why in plan.recalls.items():
         if (row := open_rows.get(uid)) and row.state in REVOCABLE:
@@ -44,7 +46,8 @@ def store_actions(tx: Transaction, plan: Plan, fleet: Fleet, flight: Flight, set
     if not tx.installation.paused:
         asked = {request.target: request for request in requests}
         for verdict in plan.start:
-            if verdict.node.uid not in open_rows:
+            is_withdrawn = verdict.node.name in flight.retire and verdict.node.name not in asked
+            if verdict.node.uid not in open_rows and not is_withdrawn:
                 row = open_rows[verdict.node.uid] = begin_deletion(tx, verdict, asked.get(verdict.node.name))
                 rows.append(row)
         rows += [begin_shed(tx, shed, fleet, settings) for shed in plan.sheds]
@@ -105,7 +108,7 @@ def _answer_requests(
         why = "; ".join(reason.message for reason in verdict.reasons) if verdict else "there is no such node"
         if verdict and (row := open_rows.get(verdict.node.uid)):
             request.settled_at, request.deletion_id, request.result = tx.now, row.id, f"deletion {row.id}"
-        elif verdict and verdict.unneeded and tx.now < request.at + _REQUEST_SECONDS:
+        elif verdict and verdict.unneeded:
             request.result = f"waiting: {why}"
         else:
             request.settled_at, request.result = tx.now, f"refused: {why}"

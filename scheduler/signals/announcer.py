@@ -1,0 +1,121 @@
+"""Sends the Events, from a thread of its own and at a modest rate, so that nothing ever waits for the Events API."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from ebbtide.backoff import doubling
+from ebbtide.cluster.client import ApiError, RateLimit
+from ebbtide.errors import EbbtideError
+from models import loops
+from models.states import Mode
+from scheduler.cycle import Pass
+from scheduler.lease import Lease
+from scheduler.signals import row_events
+from scheduler.signals.activity import Activity
+from scheduler.signals.events import Event, Subject
+from scheduler.signals.plan_events import PlanEvents
+from scheduler.signals.row_events import Place
+from workers.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_PLACES = "event_places"
+_RATE, _BURST = 10.0, 25
+_POLL_SECONDS = 2.0
+_TRIES = 5
+_COMPLAINT_SECONDS = 60.0
+
+
+class Announcer:
+    def __init__(
+        self, runtime: Runtime, lease: Lease, activity: Activity, status_map: Callable[[], Subject | None]
+    ) -> None:
+        self._runtime, self._lease, self._activity, self._status_map = runtime, lease, activity, status_map
+        # Apart from the client's own limit, whose tokens the loop needs.
+        allowed = runtime.own_settings.kube_client_qps
+        self._limit = RateLimit(min(_RATE, allowed) if allowed > 0 else _RATE, _BURST)
+        self._plans = PlanEvents(runtime.own_settings)
+        self._complain_after = 0.0
+        # The database's clock, on which rows are dated, less the monotonic one.
+        self._clock_offset = 0.0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="events", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            try:
+                if self._activity.latest:
+                    self._follow(self._lease.term)
+            except Exception as error:
+                self._complain(error)
+            time.sleep(_POLL_SECONDS / 4)
+
+    def _follow(self, term: int) -> None:
+        """Goes on from where the last loop stopped. The sources take turns, so that a long backlog starves no other."""
+        with self._runtime.database.read() as tx:
+            stored = loops.load(tx, Mode.LIVE, _PLACES, dict[str, Place]) or {}
+        places = {name: stored.get(name, (0.0, 0)) for name in row_events.READERS}
+        queues: dict[str, deque[Event]] = {name: deque() for name in (*places, "plan")}
+        reached, stored = dict(places), dict(places)
+        poll_at = 0.0
+        seen: Pass | None = None
+        while self._lease.held and self._lease.term == term:
+            if time.monotonic() >= poll_at:
+                places |= {name: place for name, place in reached.items() if not queues[name]}
+                if places != stored:
+                    self._store(stored := dict(places))
+                is_behind = self._read(queues, reached)
+                poll_at = time.monotonic() + (_POLL_SECONDS / 10 if is_behind else _POLL_SECONDS)
+            if not queues["plan"] and (done := self._activity.latest) and done is not seen:
+                queues["plan"].extend(self._plans.page(done))
+                seen = None if queues["plan"] else done
+            if not any(queues.values()):
+                time.sleep(max(poll_at - time.monotonic(), 0))
+            for queue in filter(None, queues.values()):
+                self._send(queue.popleft())
+
+    def _read(self, queues: dict[str, deque[Event]], reached: dict[str, Place]) -> bool:
+        """Refills the empty queues. Returns whether there were new rows, so that there may be more."""
+        before = dict(reached)
+        if empty := [name for name in reached if not queues[name]]:
+            with self._runtime.database.read() as tx:
+                for name in empty:
+                    events, reached[name] = row_events.READERS[name](tx, reached[name])
+                    queues[name].extend(events)
+            self._clock_offset = tx.now - tx.began
+        return reached != before
+
+    def _store(self, places: dict[str, Place]) -> None:
+        with self._runtime.database.write() as tx:
+            if loops.leased(tx, holder=self._lease.holder):
+                loops.store(tx, Mode.LIVE, _PLACES, msgspec.json.encode(places).decode())
+
+    def _send(self, event: Event) -> None:
+        subject = event.subject or self._status_map()
+        if subject is None or time.monotonic() + self._clock_offset > event.at + row_events.NEWS_SECONDS:
+            return
+        path = f"/api/v1/namespaces/{subject.namespace or 'default'}/events"
+        for attempt in range(1, _TRIES + 1):
+            self._limit.wait()
+            try:
+                self._runtime.client.request("POST", path, body=event.manifest(subject), limited=False)
+                return
+            except ApiError as error:
+                # It is there already, or its namespace is going.
+                if error.status in (404, 409) or "NamespaceTerminating" in error.causes:
+                    return
+                self._complain(error)
+                if 400 <= error.status < 500 and error.status != 429:
+                    return
+            time.sleep(doubling(1.0, attempt, 15.0))
+
+    def _complain(self, error: Exception) -> None:
+        if time.monotonic() >= self._complain_after:
+            self._complain_after = time.monotonic() + _COMPLAINT_SECONDS
+            log.warning("cannot send Events: %s", error, exc_info=not isinstance(error, EbbtideError))
