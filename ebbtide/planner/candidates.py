@@ -1,18 +1,17 @@
 """Which nodes are worth trying to empty, and in what order."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import Pod, Shape
+from ebbtide.cluster.objects import Budget, Pod
 from ebbtide.planner import drainability
 from ebbtide.planner.draft import Draft
-from ebbtide.planner.leaving import must_leave, opt_out
+from ebbtide.planner.leaving import opt_out
 from ebbtide.planner.model import Cause, Verdict
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.standing import Standing, gpu_resource, option
-from ebbtide.planner.utilization import utilization
+from ebbtide.planner.tenants import Tenants, take_stock, utilization
 
 SHORTEST_REST_SECONDS = 30.0
 MOST_REST_DOUBLINGS = 6
@@ -27,11 +26,10 @@ _NOT_IN_SERVICE = {
 
 @dataclass(eq=False)
 class Candidate:
-    """A node in a group, with its pods. It can still go for as long as its verdict has no reason."""
+    """A node and its pods. It can still go for as long as its verdict has no reason."""
 
     verdict: Verdict
-    # The pods that need a new place, largest first.
-    movers: list[Pod] = field(default_factory=list)
+    tenants: Tenants
     # What it would wait for even if it were unneeded.
     waits: list[Reason] = field(default_factory=list)
 
@@ -39,21 +37,24 @@ class Candidate:
     def name(self) -> str:
         return self.verdict.node.name
 
+    @property
+    def movers(self) -> list[Pod]:
+        return self.tenants.movers
+
 
 def survey(draft: Draft) -> list[Candidate]:
     """Give each node its utilization and the reasons that need no simulation. Cheapest to empty comes first."""
     found = []
-    harmless: set[Shape] = set()
-    for verdict in draft.plan.verdicts:
-        verdict.utilization, resource = utilization(verdict.node, draft)
-        standing = draft.standing[verdict.node.name]
+    for name, tenants in take_stock(draft).items():
+        verdict, standing = draft.verdicts[name], draft.standing[name]
+        verdict.utilization, resource = utilization(tenants, draft)
         if standing in _NOT_IN_SERVICE:
             verdict.reasons.append(_NOT_IN_SERVICE[standing])
             continue
         verdict.reasons += _exclusions(verdict, draft)
         verdict.reasons += _disinclinations(verdict, resource, draft)
         if draft.preview or not verdict.reasons:
-            found.append(_inspect_pods(verdict, draft, harmless))
+            found.append(_inspect_pods(verdict, tenants, draft))
     return _cheapest_first(found, draft)
 
 
@@ -109,27 +110,13 @@ def _disinclinations(verdict: Verdict, resource: str, draft: Draft) -> Iterator[
         yield Reason(Code.UTILIZED, f"{share} is requested, above the threshold of {threshold * 100:.4g}%")
 
 
-def _inspect_pods(verdict: Verdict, draft: Draft, harmless: set[Shape]) -> Candidate:
-    """`harmless` gathers the shapes whose ordinary pods have to move and may, so that each is judged once."""
-    candidate, node, settings, now = Candidate(verdict), verdict.node, draft.settings, draft.now
-    for pod in draft.pods_on[node.name]:
-        is_ordinary = pod.ready and pod.deleted is None and not pod.annotations and pod.phase == "Running"
-        if is_ordinary and pod.shape in harmless:
-            candidate.movers.append(pod)
-        elif must_leave(pod, node, settings, now):
-            verdict.needs_drain = True
-            reasons = drainability.blockers(pod, draft.snapshot, draft.budgets, settings, now)
-            for reason in reasons:
-                waits = reason.code is Code.AWAITS_COMPLETION and not draft.preview
-                (candidate.waits if waits else verdict.reasons).append(reason)
-            if drainability.needs_place(pod) and not drainability.awaits_completion(pod) and not pod.shape.unreadable:
-                candidate.movers.append(pod)
-            # Whether a kube-system pod may move depends on its age.
-            if is_ordinary and not reasons and pod.shape.namespace != "kube-system":
-                harmless.add(pod.shape)
-    verdict.needs_drain |= bool(candidate.movers)
-    sizes = draft.sizes
-    candidate.movers.sort(key=lambda pod: (-sizes[pod.shape], pod.name))
+def _inspect_pods(verdict: Verdict, tenants: Tenants, draft: Draft) -> Candidate:
+    candidate = Candidate(verdict, tenants)
+    verdict.needs_drain = bool(tenants.movers or tenants.doubtful)
+    for pod in tenants.doubtful:
+        for reason in drainability.blockers(pod, draft.snapshot, draft.budgets, draft.settings, draft.now):
+            waits = reason.code is Code.AWAITS_COMPLETION and not draft.preview
+            (candidate.waits if waits else verdict.reasons).append(reason)
     return candidate
 
 
@@ -143,11 +130,7 @@ def cause_of(verdict: Verdict, draft: Draft) -> Cause:
 
 def _cheapest_first(candidates: list[Candidate], draft: Draft) -> list[Candidate]:
     """A node costs its evictions, the room that its pods take elsewhere, and the difficulty of placing the largest."""
-    sizes = draft.sizes
-    parts = {
-        c: (len(c.movers), sum([sizes[pod.shape] for pod in c.movers]), sizes.of(c.movers[0]) if c.movers else 0.0)
-        for c in candidates
-    }
+    parts = {c: (len(c.movers), c.tenants.load, draft.sizes.of(c.movers[0]) if c.movers else 0.0) for c in candidates}
     pods, load, largest = (sum(part[i] for part in parts.values()) or 1.0 for i in range(3))
 
     def rank(candidate: Candidate) -> tuple[object, ...]:
@@ -162,7 +145,7 @@ def _cheapest_first(candidates: list[Candidate], draft: Draft) -> list[Candidate
             node.uid not in draft.previous.unneeded_since,
             # GPU nodes cost the most, and would otherwise be kept for the sake of pods that need no GPU.
             not gpu_resource(node, draft.fleet),
-            _outruns_a_budget(candidate, draft),
+            _outruns_a_budget(candidate.tenants.budgets),
             part[0] / pods + part[1] / load + part[2] / largest,
             node.name,
         )
@@ -170,11 +153,11 @@ def _cheapest_first(candidates: list[Candidate], draft: Draft) -> list[Candidate
     return sorted(candidates, key=rank)
 
 
-def _outruns_a_budget(candidate: Candidate, draft: Draft) -> bool:
-    """Whether the node's own pods need a budget to refill in mid-drain."""
-    if not draft.snapshot.budgets:
-        return False
-    covering = draft.budgets.covering
-    budgets = [budget for pod in candidate.movers for budget in covering(pod.shape)]
-    counts = Counter(map(id, budgets))
-    return any(counts[id(budget)] > max(budget.allowed, budget.expected - budget.desired) for budget in budgets)
+def _outruns_a_budget(budgets: list[Budget]) -> bool:
+    """Whether a node's own pods need a budget to refill in mid-drain."""
+    seen: dict[int, int] = {}
+    for budget in budgets:
+        count = seen[id(budget)] = seen.get(id(budget), 0) + 1
+        if count > 1 and count > max(budget.allowed, budget.expected - budget.desired):
+            return True
+    return False

@@ -99,6 +99,39 @@ class Flight:
     growth_paused: bool = False
 
 
+class Template(Struct):
+    """A new node of a group, and the pods that it comes with."""
+
+    node: Node
+    daemons: tuple[Shape, ...]
+    # A `growth.templates.Source`.
+    source: int
+
+
+class Seat(Struct, array_like=True, gc=False):
+    """A pending pod's place on a node that is bought. Pods with the same `node` share one."""
+
+    pod_uid: str
+    group: str
+    node: int
+
+
+class Misfit(Struct, gc=False):
+    """A node that came for a pod, and is not what its template promised."""
+
+    group: str
+    node: str
+    why: str
+    at: float
+
+
+class ShedWatch(Struct):
+    """The nodes that a workload was last evicted from to rebalance, and when its newest pod had been created then."""
+
+    newest: float
+    nodes: list[str]
+
+
 class Memory(Struct, kw_only=True):
     """What one plan hands to the next, stored as JSON. A new field needs a default, and its size stays bounded."""
 
@@ -112,6 +145,20 @@ class Memory(Struct, kw_only=True):
     tight_fits: list[str] = []
     # By `instance_key`: when an instance was first seen without a node.
     unregistered_since: dict[str, float] = {}
+    # By group.
+    templates: dict[str, Template] = {}
+    # By group: since when each instance that its size calls for has not been listed.
+    unlisted_since: dict[str, list[float]] = {}
+    # By group: when each listed instance that is still expected to register will be given up on.
+    booting: dict[str, list[float]] = {}
+    seats: list[Seat] = []
+    # By the UID of an unschedulable pod: since when the simulation has had a real node for it.
+    fitting_since: dict[str, float] = {}
+    # By the UID of an unschedulable pod.
+    misfits: dict[str, list[Misfit]] = {}
+    rebalanced_at: float = 0.0
+    # By workload.
+    shed_watches: dict[str, ShedWatch] = {}
 
 
 class Cause(StrEnum):
@@ -189,5 +236,7 @@ class Plan:
     group_health: dict[str, GroupHealth] = field(default_factory=dict)
     # When each running cooldown ends, by group; "" is the whole cluster.
     cooldowns: dict[str, tuple[str, float]] = field(default_factory=dict)
+    # Faults in the configuration that the plan had to work around.
+    warnings: list[str] = field(default_factory=list)
     # The earliest time at which waiting alone would change this plan.
     due: float | None = None

@@ -49,17 +49,8 @@ def _simulate(draft: Draft, candidates: list[Candidate]) -> Simulation:
     """Nodes that stay anyway are the first to be given pods, and those cheapest to empty the last."""
     open_to_question = dict.fromkeys(c.name for c in reversed(candidates) if not c.verdict.reasons)
     order = [*(name for name in draft.verdicts if name not in open_to_question), *open_to_question]
-    pods, expendable = [], []
-    for name in order:
-        for pod in draft.pods_on[name]:
-            is_spare = (
-                pod.shape.priority is not None and is_expendable(pod, draft.settings) and not pod.shape.unreadable
-            )
-            (expendable if is_spare else pods).append(pod)
     nodes = [_as_simulated(draft.verdicts[name].node, draft) for name in order]
-    simulation = Simulation(draft.snapshot, nodes, pods + draft.unbound)
-    for pod in expendable:
-        simulation.add_preemptible(pod)
+    simulation = Simulation(draft.snapshot, nodes, lambda pod: is_expendable(pod, draft.settings))
     for name in draft.named(Standing.DEPARTING, Standing.LEAVING):
         simulation.close(name)
     return simulation

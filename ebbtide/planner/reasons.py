@@ -44,6 +44,17 @@ class Code(StrEnum):
     NO_SLOT = "WaitingForSlot"
     BUDGET_REFILLING = "WaitingForPdb"
     PODS_LANDING = "WaitingForPodsToLand"
+    DOES_NOT_FIT = "PodDoesNotFit"
+    NO_TEMPLATE = "NoNodeTemplate"
+    GROUP_MAXIMUM = "NodeGroupMaxSizeReached"
+    CLUSTER_MAXIMUM = "ClusterLimitReached"
+    GROUP_BACKOFF = "NodeGroupBackoff"
+    GROUP_UNHEALTHY = "NodeGroupUnhealthy"
+    GROUP_RESIZING = "NodeGroupResizing"
+    GROWTH_PAUSED = "ScaleUpPaused"
+    POD_TOO_NEW = "PodTooNew"
+    PASSED_OVER = "FitsButStaysUnschedulable"
+    TEMPLATE_MISLED = "NewNodeDidNotFit"
 
 
 class Reason(Struct, frozen=True, gc=False):
@@ -104,6 +115,17 @@ _ADVICE = {
     Code.NO_SLOT: "Wait, or raise --max-drain-parallelism and --max-scale-down-parallelism.",
     Code.BUDGET_REFILLING: "Wait, or let the budget allow more disruptions.",
     Code.PODS_LANDING: "Wait until the evicted pods have been scheduled.",
+    Code.DOES_NOT_FIT: "Relax the pod's requests or constraints, or add a node group that meets them.",
+    Code.NO_TEMPLATE: "Give the group one node by hand, or describe its nodes to the cloud provider.",
+    Code.GROUP_MAXIMUM: "Raise the group's maximum size.",
+    Code.CLUSTER_MAXIMUM: "Raise --max-nodes-total, or the maximum in --cores-total or --memory-total.",
+    Code.GROUP_BACKOFF: "Wait, or look in the history for why the group's last scale-up failed.",
+    Code.GROUP_UNHEALTHY: "Repair or remove the group's unready nodes, and its instances that have no node.",
+    Code.GROUP_RESIZING: "Wait until the cloud has answered.",
+    Code.GROWTH_PAUSED: "Resume scale-up.",
+    Code.POD_TOO_NEW: "Wait, or lower --new-pod-scale-up-delay or the pod's pod-scale-up-delay annotation.",
+    Code.PASSED_OVER: "Look in the pod's events for the scheduler's reason. A new pod may buy a node again.",
+    Code.TEMPLATE_MISLED: "Make the group's new nodes match its template. A new pod may buy a node again.",
 }
 
 

@@ -21,8 +21,11 @@ from ebbtide.planner.standing import Standing
 
 # Saying which resource each node lacks takes a pass over the nodes, so a plan does it only this much.
 MOST_NODES_ITEMIZED = 50_000
-# A preview looks for further reasons on all the nodes that stay, if they hold no more pods than this.
-MOST_PODS_TRIED_IN_VAIN = 5_000
+# With more pods to move than this, a plan trades a little tightness for speed, and a preview no longer looks for
+# further reasons on every node that stays anyway.
+MANY_PODS = 5_000
+# In such a plan, once this many nodes in a row could not pass on the pods that they were given, the cluster is full.
+MOST_HOSTS_TRIED_IN_VAIN = 20
 GIB = 1 << 30
 
 
@@ -64,8 +67,10 @@ class Minimums:
 
 
 class _Chooser:
-    def __init__(self, draft: Draft, explain: str) -> None:
+    def __init__(self, draft: Draft, explain: str, *, is_large: bool) -> None:
         self._draft, self._simulation, self._explain = draft, draft.simulation, explain
+        self._is_large = is_large
+        self._hosts_tried_in_vain = 0
         self.minimums = Minimums(draft)
         self._destinations: NodeSet = draft.simulation.node_set(draft.named(Standing.SERVING))
         self._guests: dict[str, list[Pod]] = defaultdict(list)
@@ -82,38 +87,40 @@ class _Chooser:
         self._simulation.rollback(checkpoint)
 
     def try_removing(self, candidate: Candidate, *, thorough: bool) -> None:
-        simulation, verdict, name = self._simulation, candidate.verdict, candidate.name
-        unreplaced = [pod for pod in candidate.movers if pod.shape.owner is None]
+        verdict, guests = candidate.verdict, self._guests[candidate.name]
+        unreplaced = [pod for pod in candidate.movers if pod.shape.owner is None] if candidate.tenants.budgets else []
         verdict.reasons += self._overspent(unreplaced)
-        if verdict.reasons:
-            return
+        is_hopeless = guests and self._is_large and self._hosts_tried_in_vain >= MOST_HOSTS_TRIED_IN_VAIN
+        if not verdict.reasons and not is_hopeless and self._empty(candidate, guests, thorough=thorough):
+            self.minimums.spend(verdict.node)
+            self._spent_for_good.update(payer.key for pod in unreplaced if (payer := self._draft.budgets.payer(pod)))
+            verdict.unneeded, verdict.cause = True, cause_of(verdict, self._draft)
+        elif guests:
+            origins = sorted({pod.node_name for pod in guests})
+            others = f" and {len(origins) - 3} more" if len(origins) > 3 else ""
+            verdict.reasons.append(Reason(Code.RECEIVES_PODS, f"it takes pods from {', '.join(origins[:3])}{others}"))
+        if guests:
+            self._hosts_tried_in_vain = 0 if verdict.unneeded else self._hosts_tried_in_vain + 1
+
+    def _empty(self, candidate: Candidate, guests: list[Pod], *, thorough: bool) -> bool:
+        simulation, verdict, name = self._simulation, candidate.verdict, candidate.name
         checkpoint = simulation.checkpoint()
         simulation.close(name)
-        guests = self._guests[name]
         pods = sorted(candidate.movers + guests, key=self._draft.sizes.of, reverse=True) if guests else candidate.movers
-        seated, homeless = simulation.move(pods, self._destinations, give_up=not thorough)
+        seated, homeless = simulation.move(pods, self._destinations, give_up=not thorough, together=self._is_large)
         if homeless:
             verdict.reasons += [self._no_place(pod, name) for pod in homeless if pod.node_name == name]
-            if guests:
-                origins = sorted({pod.node_name for pod in guests})
-                others = f" and {len(origins) - 3} more" if len(origins) > 3 else ""
-                verdict.reasons.append(
-                    Reason(Code.RECEIVES_PODS, f"it takes pods from {', '.join(origins[:3])}{others}")
-                )
             verdict.moves = [move for move in seated if thorough and move[0].node_name == name]
             simulation.rollback(checkpoint)
-            return
-        del self._guests[name]
+            return False
         for pod, destination in seated:
             self._guests[destination].append(pod)
-        self.minimums.spend(verdict.node)
-        self._spent_for_good.update(payer.key for pod in unreplaced if (payer := self._draft.budgets.payer(pod)))
-        verdict.unneeded, verdict.cause = True, cause_of(verdict, self._draft)
-
-    def record_moves(self, unneeded: list[Candidate]) -> None:
-        destination = {id(pod): name for name, guests in self._guests.items() for pod in guests}
-        for candidate in unneeded:
-            candidate.verdict.moves = [(pod, destination[id(pod)]) for pod in candidate.movers]
+        verdict.moves = seated
+        if guests:
+            verdict.moves = [move for move in seated if move[0].node_name == name]
+            for origin in (self._draft.verdicts[other] for other in {pod.node_name for pod in guests}):
+                origin.moves = [(pod, simulation.where(pod) or "") for pod, _ in origin.moves]
+        return True
 
     def _overspent(self, unreplaced: list[Pod]) -> Iterator[Reason]:
         spent: Counter[str] = Counter()
@@ -135,11 +142,10 @@ class _Chooser:
 
 def choose_unneeded(candidates: list[Candidate], draft: Draft, explain: str = "") -> list[Candidate]:
     """The candidates that can all go together. They are left closed in the simulation, with their pods moved."""
-    chooser = _Chooser(draft, explain)
-    for candidate in candidates:
-        candidate.verdict.reasons += _unmodelled(candidate, draft)
-    is_small = sum(len(candidate.movers) for candidate in candidates) <= MOST_PODS_TRIED_IN_VAIN
-    thorough = {c for c in candidates if draft.preview and (is_small or c.name == explain) and c.verdict.group}
+    is_large = sum(len(candidate.movers) for candidate in candidates) > MANY_PODS
+    chooser = _Chooser(draft, explain, is_large=is_large)
+    _hold_unmodelled(candidates, draft)
+    thorough = {c for c in candidates if draft.preview and (not is_large or c.name == explain) and c.verdict.group}
     kept = [candidate for candidate in candidates if candidate.verdict.reasons]
     for candidate in kept:
         if candidate in thorough:
@@ -158,15 +164,14 @@ def choose_unneeded(candidates: list[Candidate], draft: Draft, explain: str = ""
     if draft.preview:
         for candidate in kept:
             candidate.verdict.reasons += chooser.minimums.objections(candidate.verdict.node)
-    unneeded = [candidate for candidate in candidates if candidate.verdict.unneeded]
-    chooser.record_moves(unneeded)
-    return unneeded
+    return [candidate for candidate in candidates if candidate.verdict.unneeded]
 
 
-def _unmodelled(candidate: Candidate, draft: Draft) -> list[Reason]:
-    return [
-        about(pod, Code.UNMODELLED, f"can't be simulated, because it uses {what}")
-        for pod in candidate.movers
-        if pod.claims or pod.shape.unmodelled
-        for what in draft.simulation.unmodelled(pod)
-    ]
+def _hold_unmodelled(candidates: list[Candidate], draft: Draft) -> None:
+    suspects = {pod.node_name for pod in draft.snapshot.pods if pod.claims or pod.shape.unmodelled}
+    for candidate in candidates:
+        for pod in candidate.movers if candidate.name in suspects else ():
+            candidate.verdict.reasons += [
+                about(pod, Code.UNMODELLED, f"can't be simulated, because it uses {what}")
+                for what in draft.simulation.unmodelled(pod)
+            ]

@@ -3,8 +3,10 @@
 Nodes are named. Pods are told apart by identity, and are never changed: where a pod is, only the simulation knows.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Pod, Resources, Shape, Taint
@@ -15,9 +17,13 @@ from ebbtide.planner.filters.room import Demand, Room
 from ebbtide.planner.filters.volumes import Volumes
 
 _HARD_TAINT = Taint(keys.HARD_TAINT, "NoSchedule")
-_PLACED, _UNPLACED, _TOGGLED, _ADDED = range(4)
 # Names, or what `Simulation.node_set` made of them. None is every node.
 Among = NodeSet | Iterable[str] | None
+
+
+class _Change(Enum):
+    TOGGLED = auto()
+    ADDED = auto()
 
 
 def _may_wait_for_others(shape: Shape) -> bool:
@@ -28,37 +34,44 @@ def _may_wait_for_others(shape: Shape) -> bool:
 class _Profile(Cohort):
     """A cohort, with what has been worked out about placing its pods."""
 
-    __slots__ = ("demand", "reach", "rules", "version")
+    __slots__ = ("demand", "is_simple", "reach", "rules", "version")
     demand: Demand
     reach: Reach
     rules: list[Rule]
+    # Nothing but its reach, its size and its claims decide where such a pod fits.
+    is_simple: bool
     version: int
 
 
 class Simulation:
-    def __init__(self, snapshot: Snapshot, nodes: Iterable[Node] | None = None, pods: Iterable[Pod] | None = None):
-        """Start with every unfinished pod on its node.
+    def __init__(
+        self, snapshot: Snapshot, nodes: Iterable[Node] | None = None, expendable: Callable[[Pod], bool] | None = None
+    ) -> None:
+        """Start with every unfinished pod on its node, but for the expendable ones, which others may preempt.
 
-        `nodes` and `pods` replace those of the snapshot. `find` prefers nodes in the order given, and added nodes last.
+        `nodes` replaces those of the snapshot. `find` prefers nodes in the order given, and added nodes last.
         A node that is unready, unreadable or being deleted takes no pods, nor does one with an unreadable pod.
         """
+        self._snapshot = snapshot
         self._index = NodeIndex()
         self._room = Room(self._index)
-        self._neighbours = Neighbours(self._index, snapshot.namespaces)
+        self._neighbours = Neighbours(self._index, snapshot.namespaces, self._number_of)
         self._volumes = Volumes(self._index, snapshot)
         self._profiles: dict[Hashable, _Profile] = {}
         self._reaches: dict[Hashable, Reach] = {}
-        self._pods: list[dict[int, Pod]] = []
-        # By id, for the pods that `place` has put somewhere.
+        # By id: the node's number, or -1, for each pod that may not be where the snapshot has it.
         self._moved: dict[int, int] = {}
+        # The pods that have ever been moved to each node.
+        self._arrivals: list[list[Pod]] = []
         self._closed: NodeSet = 0
         self._unusable: NodeSet = 0
         self._open: NodeSet = 0
         self._preemptible: Counter[int] = Counter()
-        self._trail: list[tuple[int, Pod | None, int]] = []
+        # A pod and the number of the node that it was on, or a change to a node and its number.
+        self._trail: list[tuple[Pod | _Change, int]] = []
         for node in snapshot.nodes if nodes is None else nodes:
             self._push(node)
-        self._load(snapshot.pods if pods is None else pods)
+        self._load(expendable)
 
     # Looking
 
@@ -69,7 +82,9 @@ class Simulation:
         return self._index.nodes[self._index.numbers[name]]
 
     def pods_on(self, name: str) -> list[Pod]:
-        return list(self._pods[self._index.numbers[name]].values())
+        number = self._index.numbers[name]
+        pods = {id(pod): pod for pod in (*self._bound.get(name, ()), *self._arrivals[number])}
+        return [pod for pod in pods.values() if self._number_of(pod) == number]
 
     def where(self, pod: Pod) -> str | None:
         number = self._number_of(pod)
@@ -143,51 +158,35 @@ class Simulation:
     # Changing
 
     def place(self, pod: Pod, name: str) -> None:
-        """Put a pod that is nowhere on a node, whether or not it fits."""
-        number = self._index.numbers[name]
-        self._put(pod, number)
-        self._trail.append((_PLACED, pod, number))
+        """Put a pod on a node, whether or not it fits."""
+        self._trail.append((pod, self._relocate(pod, self._index.numbers[name])))
 
     def unplace(self, pod: Pod) -> None:
         """Take a pod off its node, if it is on one."""
-        number = self._number_of(pod)
-        if number >= 0:
-            self._take(pod, number)
-            self._trail.append((_UNPLACED, pod, number))
+        self._trail.append((pod, self._relocate(pod, -1)))
 
     def move(
-        self, pods: Sequence[Pod], among: Among = None, *, give_up: bool = False
+        self, pods: Sequence[Pod], among: Among = None, *, give_up: bool = False, together: bool = False
     ) -> tuple[list[tuple[Pod, str]], list[Pod]]:
         """Put each pod, which is nowhere or on a closed node, on the first node that it fits, as if all left at once.
 
         Returns the pods that were placed, with their nodes, and those that fit nowhere. With `give_up` it stops at the
-        first of those, and the caller should roll back.
+        first of those, and the caller should roll back. With `together` a pod follows the one before it if it can,
+        which is several times faster and leaves slightly larger gaps.
         """
-        # Any new anti-affinity among them has to be known before the rules of the others are drawn up.
-        for pod in pods:
-            if pod.shape.anti_affinity:
-                self._profile(pod)
-        profiles = [self._prepared(pod) for pod in pods]
+        waiting = list(zip(pods, self._prepared_together(pods), strict=True))
         # A pod that no rule counts can leave when its turn comes, which makes giving up cheap.
-        for pod, profile in zip(pods, profiles, strict=True):
+        for pod, profile in waiting:
             if profile.censuses or pod.claims or pod.deleted is not None:
                 self.unplace(pod)
-        nodes, named = self._open & self._as_set(among), self._index.nodes
+        nodes = self._open & self._as_set(among)
         placed: list[tuple[Pod, str]] = []
-        waiting = list(zip(pods, profiles, strict=True))
         while True:
             left = []
-            for pod, profile in waiting:
-                number = self._first(pod, profile, nodes)
-                if number >= 0:
-                    self.unplace(pod)
-                    self._put(pod, number)
-                    self._trail.append((_PLACED, pod, number))
-                    placed.append((pod, named[number].name))
-                elif give_up and not _may_wait_for_others(pod.shape):
+            for pod, profile in self._place_all(waiting, nodes, placed, together=together):
+                if give_up and not _may_wait_for_others(pod.shape):
                     return placed, [pod]
-                else:
-                    left.append((pod, profile))
+                left.append((pod, profile))
             if len(left) == len(waiting) or not any(_may_wait_for_others(pod.shape) for pod, _ in left):
                 return placed, [pod for pod, _ in left]
             waiting = left
@@ -205,17 +204,13 @@ class Simulation:
         It needs a name and a hostname label of its own. It has the attach limits of the node called `like`.
         """
         number = self._push(node)
-        self._trail.append((_ADDED, None, number))
+        self._trail.append((_Change.ADDED, number))
         if like in self._volumes.csi_nodes:
             self._volumes.csi_nodes[node.name] = self._volumes.csi_nodes[like]
         for shape in daemons:
             pod = Pod(name=f"{shape.owner.name if shape.owner else 'static'}-{node.name}", shape=shape)
             if self._prepared(pod).reach.allowed() >> number & 1:
                 self.place(pod, node.name)
-
-    def add_preemptible(self, pod: Pod) -> None:
-        """Note a bound pod that was left out since others may preempt it. Those that never preempt still meet it."""
-        self._preemptible[self._index.numbers[pod.node_name]] += self._room.demand(pod.shape.requests).packed
 
     def checkpoint(self) -> int:
         """A mark to roll back to. It costs nothing, and needs no releasing."""
@@ -224,18 +219,25 @@ class Simulation:
     def rollback(self, checkpoint: int) -> None:
         """Undo every change since a checkpoint, at about the cost of making them."""
         while len(self._trail) > checkpoint:
-            change, pod, number = self._trail.pop()
-            if pod is not None:
-                (self._take if change == _PLACED else self._put)(pod, number)
-            elif change == _TOGGLED:
+            what, number = self._trail.pop()
+            if isinstance(what, Pod):
+                self._relocate(what, number)
+            elif what is _Change.TOGGLED:
                 self._toggle(number)
             else:
                 self._pop(number)
 
+    @cached_property
+    def _bound(self) -> dict[str, list[Pod]]:
+        by_node = defaultdict(list)
+        for pod in self._snapshot.pods:
+            by_node[pod.node_name].append(pod)
+        return by_node
+
     def _push(self, node: Node) -> int:
         number = self._index.push(node)
         self._room.push(node.allocatable)
-        self._pods.append({})
+        self._arrivals.append([])
         if node.ready and not node.unreadable and not node.deleting:
             self._open |= 1 << number
         else:
@@ -246,26 +248,32 @@ class Simulation:
         self._volumes.csi_nodes.pop(self._index.nodes[number].name, None)
         self._index.pop()
         self._room.free.pop()
-        self._pods.pop()
+        self._arrivals.pop()
         self._open &= self._index.all
         self._unusable &= self._index.all
 
-    def _load(self, pods: Iterable[Pod]) -> None:
+    def _load(self, expendable: Callable[[Pod], bool] | None) -> None:
         numbers, free, profiles = self._index.numbers, self._room.free, self._profiles
-        for pod in pods:
+        for pod in self._snapshot.pods:
             shape = pod.shape
             profile = (pod.deleted is None and profiles.get(shape)) or self._profile(pod)
             number = numbers.get(pod.node_name)
-            if number is None or pod.phase in ("Succeeded", "Failed"):
+            if number is None:
                 continue
-            free[number] -= profile.demand.packed
-            profile.homes.append(number)
-            self._pods[number][id(pod)] = pod
-            if pod.claims or shape.inline_disks:
-                self._volumes.attach(pod, number)
+            profile.pods.append(pod)
+            if pod.phase in ("Succeeded", "Failed"):
+                self._moved[id(pod)] = -1
+                continue
             if shape.unreadable:
                 self._unusable |= 1 << number
                 self._open &= ~self._unusable
+            if shape.priority is not None and expendable and expendable(pod):
+                self._moved[id(pod)] = -1
+                self._preemptible[number] += profile.demand.packed
+                continue
+            free[number] -= profile.demand.packed
+            if pod.claims or shape.inline_disks:
+                self._volumes.attach(pod, number)
 
     def _profile(self, pod: Pod) -> _Profile:
         shape, terminating = pod.shape, pod.deleted is not None
@@ -292,44 +300,78 @@ class Simulation:
             profile.rules = self._neighbours.rules(shape, reach, untainted)
             if shape.unreadable:
                 profile.rules.append(Rule(lambda: 0, "the pod can't be read"))
+            profile.is_simple = shape.preempts and not (profile.rules or shape.inline_disks)
         return profile
+
+    def _prepared_together(self, pods: Sequence[Pod]) -> list[_Profile]:
+        known, version = self._profiles.get, self._neighbours.version
+        profiles = [p if (p := known(pod.shape)) and p.version == version else self._prepared(pod) for pod in pods]
+        # A new anti-affinity among them bears on the rules of those that came before it.
+        return profiles if version == self._neighbours.version else self._prepared_together(pods)
 
     def _number_of(self, pod: Pod) -> int:
         number = self._moved.get(id(pod))
-        if number is None:
-            number = self._index.numbers.get(pod.node_name, -1)
-            if number >= 0 and id(pod) not in self._pods[number]:
-                return -1
-        return number
+        return self._index.numbers.get(pod.node_name, -1) if number is None else number
 
-    def _put(self, pod: Pod, number: int) -> None:
+    def _relocate(self, pod: Pod, number: int) -> int:
+        """Returns where the pod was."""
         profile = (pod.deleted is None and self._profiles.get(pod.shape)) or self._profile(pod)
+        old, room = self._number_of(pod), self._room
+        has_volumes = pod.claims or pod.shape.inline_disks
+        if old >= 0:
+            room.free[old] += profile.demand.packed
+            if not self._closed >> old & 1:
+                room.gained |= 1 << old
+            for census in profile.censuses:
+                census.remove(old)
+            if has_volumes:
+                self._volumes.detach(pod, old)
+        elif id(pod) not in self._moved:
+            profile.pods.append(pod)
         self._moved[id(pod)] = number
-        self._pods[number][id(pod)] = pod
-        self._room.free[number] -= profile.demand.packed
-        profile.homes.append(number)
-        for census in profile.censuses:
-            census.add(number)
-        if pod.claims or pod.shape.inline_disks:
-            self._volumes.attach(pod, number)
+        if number >= 0:
+            room.free[number] -= profile.demand.packed
+            self._arrivals[number].append(pod)
+            for census in profile.censuses:
+                census.add(number)
+            if has_volumes:
+                self._volumes.attach(pod, number)
+        return old
 
-    def _take(self, pod: Pod, number: int) -> None:
-        profile = (pod.deleted is None and self._profiles.get(pod.shape)) or self._profile(pod)
-        self._moved.pop(id(pod), None)
-        del self._pods[number][id(pod)]
-        self._room.free[number] += profile.demand.packed
-        if not self._closed >> number & 1:
-            self._room.gained |= 1 << number
-        profile.homes.remove(number)
-        for census in profile.censuses:
-            census.remove(number)
-        if pod.claims or pod.shape.inline_disks:
-            self._volumes.detach(pod, number)
+    def _place_all(
+        self, pods: list[tuple[Pod, _Profile]], nodes: NodeSet, placed: list[tuple[Pod, str]], *, together: bool
+    ) -> Iterator[tuple[Pod, _Profile]]:
+        """Adds to `placed`, and yields the pods that fit nowhere."""
+        free, moved, numbers, trail = self._room.free, self._moved, self._index.numbers, self._trail
+        number, name, reach = -1, "", None
+        for pod, profile in pods:
+            demand = profile.demand
+            # A large plan spends most of its time here, so for a pod that needs nothing but room this is spelled out.
+            if (
+                profile.reach is reach
+                and profile.is_simple
+                and (free[number] + demand.probe) & demand.guard == demand.guard
+                and not (profile.censuses or pod.claims)
+                and id(pod) not in moved
+                and (old := numbers.get(pod.node_name)) is not None
+            ):
+                free[old] += demand.packed
+                free[number] -= demand.packed
+                moved[id(pod)] = number
+                self._arrivals[number].append(pod)
+            elif (first := self._first(pod, profile, nodes)) >= 0:
+                old = self._relocate(pod, first)
+                number, name, reach = first, self._index.nodes[first].name, profile.reach if together else None
+            else:
+                yield pod, profile
+                continue
+            trail.append((pod, old))
+            placed.append((pod, name))
 
     def _set_closed(self, number: int, *, closed: bool) -> None:
         if self._closed >> number & 1 != closed:
             self._toggle(number)
-            self._trail.append((_TOGGLED, None, number))
+            self._trail.append((_Change.TOGGLED, number))
 
     def _toggle(self, number: int) -> None:
         self._room.gained |= self._closed & (1 << number)

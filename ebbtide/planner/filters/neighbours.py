@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 
-from ebbtide.cluster.objects import HostPort, Namespace, PodTerm, Shape, Spread
+from ebbtide.cluster.objects import HostPort, Namespace, Pod, PodTerm, Shape, Spread
 from ebbtide.cluster.selectors import Selector, SelectorIndex, matches
 from ebbtide.planner.filters.nodes import NodeIndex, NodeSet, Reach, Rule
 
@@ -35,22 +35,22 @@ class Census:
 
 
 class Cohort:
-    """The placed pods of one shape. Terminating ones are a cohort apart, because topology spread ignores them."""
+    """The pods of one shape. Terminating ones are a cohort apart, because topology spread ignores them."""
 
-    __slots__ = ("censuses", "homes", "shape", "terminating")
+    __slots__ = ("censuses", "pods", "shape", "terminating")
 
     def __init__(self, shape: Shape, terminating: bool) -> None:
         self.shape, self.terminating = shape, terminating
-        # A node's number for each pod.
-        self.homes: list[int] = []
+        # All that have ever been on a node.
+        self.pods: list[Pod] = []
         self.censuses: list[Census] = []
 
 
 class Neighbours:
     """A census is taken only when some pod's rule first asks for it, and is kept up to date from then on."""
 
-    def __init__(self, index: NodeIndex, namespaces: Mapping[str, Namespace]) -> None:
-        self._index, self._namespaces = index, namespaces
+    def __init__(self, index: NodeIndex, namespaces: Mapping[str, Namespace], locate: Callable[[Pod], int]) -> None:
+        self._index, self._namespaces, self._locate = index, namespaces, locate
         self._cohorts: list[Cohort] = []
         self._by_label: dict[tuple[str, str], list[Cohort]] = defaultdict(list)
         self._with_ports: list[Cohort] = []
@@ -93,8 +93,9 @@ class Neighbours:
             census = self._censuses[key] = Census(describes)
             for cohort in filter(describes, among):
                 cohort.censuses.append(census)
-                for number in cohort.homes:
-                    census.add(number)
+                for number in map(self._locate, cohort.pods):
+                    if number >= 0:
+                        census.add(number)
         return self._censuses[key]
 
     def _possibly_matching(self, selector: Selector | None) -> list[Cohort]:
