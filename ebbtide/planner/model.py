@@ -149,8 +149,6 @@ class Memory(Struct, kw_only=True):
     templates: dict[str, Template] = {}
     # By group: since when each instance that its size calls for has not been listed.
     unlisted_since: dict[str, list[float]] = {}
-    # By group: when each listed instance that is still expected to register will be given up on.
-    booting: dict[str, list[float]] = {}
     seats: list[Seat] = []
     # By the UID of an unschedulable pod: since when the simulation has had a real node for it.
     fitting_since: dict[str, float] = {}

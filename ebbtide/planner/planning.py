@@ -9,9 +9,12 @@ from ebbtide.planner import pacing, waves
 from ebbtide.planner.candidates import Candidate, survey
 from ebbtide.planner.draft import Draft
 from ebbtide.planner.filters.nodes import CORDON
+from ebbtide.planner.growth.increases import plan_growth
+from ebbtide.planner.growth.upcoming import add_upcoming
 from ebbtide.planner.leaving import is_expendable
 from ebbtide.planner.model import Fleet, Flight, Memory, Plan
 from ebbtide.planner.rebalance.policy import Policy
+from ebbtide.planner.rebalance.rounds import plan_rebalancing
 from ebbtide.planner.removal import choose_unneeded
 from ebbtide.planner.reservations import reserve
 from ebbtide.planner.simulation import Simulation
@@ -40,8 +43,12 @@ def make_plan(
     draft = Draft(snapshot, fleet, flight, memory, settings, now, preview)
     candidates = survey(draft)
     draft.simulation = _simulate(draft, candidates)
+    supply = add_upcoming(draft)
     reserve(draft)
+    plan_growth(draft, supply)
     _scale_down(draft, candidates, explain, keep_moves=rebalancing is not None)
+    if rebalancing:
+        plan_rebalancing(draft, rebalancing)
     return draft.plan, draft.memory
 
 

@@ -1,4 +1,4 @@
-"""Choosing between groups that could each take some pending pods. Every expander keeps the options that it likes best."""
+"""Choosing between groups that could each take some pending pods. Each expander keeps those that it likes best."""
 
 import random
 import re

@@ -1,8 +1,6 @@
-"""Groups whose nodes are interchangeable, such as one group for each zone, and sharing an increase between them."""
+"""Groups whose nodes are interchangeable, such as one group for each zone."""
 
-import heapq
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Resources
@@ -58,21 +56,6 @@ def are_similar(one: Node, other: Node, free: tuple[Resources, Resources], setti
         and _within(one.allocatable, other.allocatable, settings.max_allocatable_difference_ratio)
         and _within(*free, settings.max_free_difference_ratio)
     )
-
-
-def share_out(nodes: int, sizes: Mapping[str, int], room: Mapping[str, int]) -> Counter[str]:
-    """Give each new node to the group that is then smallest, while it has room. Ties go to the first in `sizes`."""
-    shares: Counter[str] = Counter()
-    smallest = [(size, order, group) for order, (group, size) in enumerate(sizes.items()) if room[group] > 0]
-    heapq.heapify(smallest)
-    for _ in range(nodes):
-        if not smallest:
-            break
-        size, order, group = heapq.heappop(smallest)
-        shares[group] += 1
-        if shares[group] < room[group]:
-            heapq.heappush(smallest, (size + 1, order, group))
-    return shares
 
 
 def _share(one: Node, other: Node, labels: Collection[str]) -> bool:
