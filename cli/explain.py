@@ -3,17 +3,22 @@
 import argparse
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from cli import output, plan_preview
+from cli.operators.opening import missing_file, open_database
 from cli.output import Screen, Styled, counted
 from cli.plan_groups import NO_MAXIMUM
 from cli.plan_preview import Preview
-from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.objects import Node, Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.model import Plan, Verdict
 from ebbtide.planner.reasons import Code, Reason, advice
 from ebbtide.settings import Settings
+
+if TYPE_CHECKING:
+    from cli.operators.node_record import NodeRecord
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +30,32 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     snapshot = plan_preview.read_cluster(arguments, settings)
     name = _resolve(arguments.name, snapshot)
     preview = plan_preview.make_preview(snapshot, arguments.group_labels, settings, explain=name)
+    verdict = next((verdict for verdict in preview.plan.verdicts if verdict.node.name == name), None)
+    record = _record_of(verdict.node, settings) if verdict and not arguments.dumps else None
     if arguments.output == "json":
-        output.write_json(plan_preview.as_json(preview.plan, about=name))
-    elif verdict := next((verdict for verdict in preview.plan.verdicts if verdict.node.name == name), None):
+        extra = {"installation": record.as_json()} if record else {}
+        output.write_json(plan_preview.as_json(preview.plan, about=name) | extra)
+    elif verdict:
         _explain_node(Screen(), preview, verdict)
+        if record:
+            record.show(Screen())
     else:
         _explain_pod(Screen(), preview.plan, name)
     return 0
+
+
+def _record_of(node: Node, settings: Settings) -> "NodeRecord | None":
+    """What an installation knows of the node. Without one, the explanation stands as it is."""
+    try:
+        if missing_file(settings) and not settings.database_url:
+            return None
+        from cli.operators import node_record
+
+        with open_database(settings) as database:
+            return node_record.read(database, node)
+    except EbbtideError as error:
+        output.warn(f"the node's timers and past attempts are left out: {error}")
+        return None
 
 
 def _resolve(name: str, snapshot: Snapshot) -> str:

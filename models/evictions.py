@@ -11,6 +11,9 @@ from models.tables import Eviction
 
 log = logging.getLogger(__name__)
 
+# How long the loop tells the planner of an evicted pod.
+DISPLACED_SECONDS = 600.0
+
 
 def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, now: float) -> Eviction:
     """A row for this pod that is not stored yet."""

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 LEASE_SECONDS = 6.0
 MEMORY, REPORT = "memory", "report"
+# The UIDs of the pending pods that have had their increase, whose records pruning must leave.
+SERVED = "served"
 
 
 class WrongCluster(EbbtideError):

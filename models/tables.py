@@ -20,6 +20,11 @@ def _due(table: str) -> Index:
     return _partial(f"ix_{table}_due", "next_step_at", where="next_step_at IS NOT NULL")
 
 
+def _by_pod_name() -> Index:
+    # In byte order, which a search by the start of a name needs.
+    return Index(None, "pod_name", postgresql_ops={"pod_name": "text_pattern_ops"})
+
+
 def _child_of(parent: str, **options: Any) -> Any:
     return mapped_column(ID, ForeignKey(f"{parent}.id", ondelete="CASCADE"), **options)
 
@@ -43,6 +48,8 @@ class Deletion(Work):
     __table_args__ = (
         _partial("uq_node_deletions_open", "node_uid", "dry_run", where="finished_at IS NULL", unique=True),
         _partial("ix_node_deletions_open", "node_group", "phase", where="finished_at IS NULL"),
+        Index(None, "node_group", "created_at"),
+        Index(None, "state", "created_at"),
         _due(__tablename__),
         _NEVER_REUSE_IDS,
     )
@@ -125,7 +132,13 @@ class Eviction(Work):
     """One pod's eviction, however many requests it took. Only those that rebalance are claimed by themselves."""
 
     __tablename__ = "evictions"
-    __table_args__ = (Index(None, "namespace", "pod_name"), _due(__tablename__), _NEVER_REUSE_IDS)
+    __table_args__ = (
+        _by_pod_name(),
+        Index(None, "namespace", "updated_at"),
+        _partial("ix_evictions_rebalancing", "deletion_id", "updated_at", where="deletion_id IS NULL"),
+        _due(__tablename__),
+        _NEVER_REUSE_IDS,
+    )
 
     deletion_id: Mapped[int | None] = _child_of("node_deletions", index=True)
     node_name: Mapped[str]
@@ -155,6 +168,7 @@ class ScaleUp(Work):
     __tablename__ = "scale_ups"
     __table_args__ = (
         _partial("ix_scale_ups_open", "node_group", where="finished_at IS NULL"),
+        Index(None, "node_group", "created_at"),
         _due(__tablename__),
         _NEVER_REUSE_IDS,
     )
@@ -180,6 +194,7 @@ class ScaleUp(Work):
 
 class ScaleUpPod(Base):
     __tablename__ = "scale_up_pods"
+    __table_args__ = (_by_pod_name(), Index(None, "namespace", "scale_up_id"))
 
     scale_up_id: Mapped[int] = _child_of("scale_ups", primary_key=True)
     pod_uid: Mapped[str] = mapped_column(primary_key=True, index=True)

@@ -9,12 +9,11 @@ from sqlalchemy import select
 from ebbtide.cluster.decoding import decode_shape
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.model import Cause, Departure, Displaced, Flight, GroupHistory, Setbacks, Stage
-from models import deletions, scale_ups
+from models import actions, deletions, evictions, scale_ups
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, GrowthState, Phase, State
-from models.tables import Deletion, Eviction, NodeGroup, NodeSetback, OperatorAction, ScaleUp, ScaleUpPod
+from models.tables import Deletion, Eviction, NodeGroup, NodeSetback, ScaleUp, ScaleUpPod
 
-_DISPLACED_SECONDS = 600.0
 _UIDS_A_QUERY = 5000
 _STAGES = {
     State.PLANNED: Stage.DRAINING,
@@ -42,15 +41,10 @@ def read_flight(tx: Transaction, groups: Sequence[NodeGroup], settle_seconds: fl
         resizing=frozenset(row.node_group for row in increases if row.state in scale_ups.UNDECIDED),
         history={g.id: GroupHistory(g.grown_at, g.shrunk_at, g.failed_at, g.backoff_until) for g in groups},
         setbacks={row.node_uid: Setbacks(row.count, row.last_at) for row in tx.session.scalars(select(NodeSetback))},
-        retire=frozenset(request.target for request in removal_requests(tx)),
+        retire=frozenset(request.target for request in actions.removal_requests(tx)),
         paused=tx.installation.paused,
         growth_paused=tx.installation.growth_paused,
     )
-
-
-def removal_requests(tx: Transaction) -> Sequence[OperatorAction]:
-    query = select(OperatorAction).where(OperatorAction.settled_at.is_(None), OperatorAction.action == "remove")
-    return tx.session.scalars(query).all()
 
 
 def read_served(tx: Transaction, pending: Sequence[Pod]) -> dict[str, str]:
@@ -76,7 +70,7 @@ def _departure(row: Deletion) -> Departure:
 
 def _displaced(tx: Transaction) -> list[Displaced]:
     query = select(Eviction.pod_uid, Eviction.node_name, Eviction.shape, Eviction.updated_at, Eviction.reason).where(
-        Eviction.updated_at > tx.now - _DISPLACED_SECONDS,
+        Eviction.updated_at > tx.now - evictions.DISPLACED_SECONDS,
         Eviction.state.in_([EvictionState.PLANNED, EvictionState.REQUESTED, EvictionState.EVICTED]),
         Eviction.reason != EvictionReason.DAEMONSET,
         ~Eviction.dry_run,

@@ -1,5 +1,6 @@
 """Compares the marks on the nodes with those that the plan and the open deletions explain, and orders the changes."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from sqlalchemy import select
@@ -29,6 +30,9 @@ def order(
 
     A node is reopened only after `reopen_after`: a call that no row remembers may still be on its way.
     """
+    if tx.installation.paused:
+        # No node will go, so none should repel pods.
+        settings = dataclasses.replace(settings, max_bulk_soft_taint_count=0)
     departing = {row.node_uid for row in deletions.open_rows(tx)}
     staying = [verdict for verdict in plan.verdicts if verdict.node.uid not in departing]
     wanted = {

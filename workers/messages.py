@@ -91,6 +91,12 @@ def send(task: Task, *arguments: Any, label: str, countdown: float = 0.0, **opti
         log.warning("cannot send %s through Redis: %s", task, error)
 
 
+def stop_sending() -> None:
+    """For a process that takes its own steps, and may have no Redis."""
+    global _quiet_until
+    _quiet_until = math.inf
+
+
 def wake_loop(tx: Transaction, why: str) -> None:
     """Asks for a loop that starts after this transaction."""
     tx.after_commit.append(partial(send, Task.LOOP, tx.now, label=why, expires=_LONGEST_COUNTDOWN))

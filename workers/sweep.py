@@ -16,16 +16,16 @@ _AGAIN_SECONDS = 1.5
 
 def sweep(runtime: Runtime) -> None:
     with runtime.database.read() as tx:
-        if not loops.leased(tx) or not _overdue(tx):
+        if not loops.leased(tx) or not overdue(tx):
             return
     with runtime.database.write() as tx:
-        rows = _overdue(tx)
+        rows = overdue(tx)
         for row in rows:
             row.next_step_at = tx.now + _AGAIN_SECONDS
         messages.enqueue(tx, rows, at_once=True)
 
 
-def _overdue(tx: Transaction) -> list[messages.Row]:
+def overdue(tx: Transaction) -> list[messages.Row]:
     rows: list[messages.Row] = []
     for kind in (Deletion, ScaleUp, Eviction, MarkChange):
         rows += tx.session.scalars(select(kind).where(kind.next_step_at < tx.now - _OVERDUE_SECONDS))

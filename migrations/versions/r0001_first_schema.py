@@ -122,6 +122,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("next_step_at IS NOT NULL"),
         postgresql_where=sa.text("next_step_at IS NOT NULL"),
     )
+    op.create_index("ix_node_deletions_node_group_created_at", "node_deletions", ["node_group", "created_at"])
     op.create_index("ix_node_deletions_node_name", "node_deletions", ["node_name"])
     op.create_index(
         "ix_node_deletions_open",
@@ -130,6 +131,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("finished_at IS NULL"),
         postgresql_where=sa.text("finished_at IS NULL"),
     )
+    op.create_index("ix_node_deletions_state_created_at", "node_deletions", ["state", "created_at"])
     op.create_index(
         "uq_node_deletions_open",
         "node_deletions",
@@ -218,6 +220,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("next_step_at IS NOT NULL"),
         postgresql_where=sa.text("next_step_at IS NOT NULL"),
     )
+    op.create_index("ix_scale_ups_node_group_created_at", "scale_ups", ["node_group", "created_at"])
     op.create_index(
         "ix_scale_ups_open",
         "scale_ups",
@@ -302,8 +305,16 @@ def upgrade() -> None:
         sqlite_where=sa.text("next_step_at IS NOT NULL"),
         postgresql_where=sa.text("next_step_at IS NOT NULL"),
     )
-    op.create_index("ix_evictions_namespace_pod_name", "evictions", ["namespace", "pod_name"])
+    op.create_index("ix_evictions_namespace_updated_at", "evictions", ["namespace", "updated_at"])
+    op.create_index("ix_evictions_pod_name", "evictions", ["pod_name"], postgresql_ops={"pod_name": "text_pattern_ops"})
     op.create_index("ix_evictions_pod_uid", "evictions", ["pod_uid"])
+    op.create_index(
+        "ix_evictions_rebalancing",
+        "evictions",
+        ["deletion_id", "updated_at"],
+        sqlite_where=sa.text("deletion_id IS NULL"),
+        postgresql_where=sa.text("deletion_id IS NULL"),
+    )
     op.create_index("ix_evictions_updated_at", "evictions", ["updated_at"])
     op.create_table(
         "failures",
@@ -351,6 +362,10 @@ def upgrade() -> None:
             ["scale_up_id"], ["scale_ups.id"], name="fk_scale_up_pods_scale_up_id", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("scale_up_id", "pod_uid", name="pk_scale_up_pods"),
+    )
+    op.create_index("ix_scale_up_pods_namespace_scale_up_id", "scale_up_pods", ["namespace", "scale_up_id"])
+    op.create_index(
+        "ix_scale_up_pods_pod_name", "scale_up_pods", ["pod_name"], postgresql_ops={"pod_name": "text_pattern_ops"}
     )
     op.create_index("ix_scale_up_pods_pod_uid", "scale_up_pods", ["pod_uid"])
     op.execute("INSERT INTO installation (id, paused, growth_paused) VALUES (1, false, false)")

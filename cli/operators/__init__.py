@@ -1,0 +1,1 @@
+"""The commands with which operators look into an installation, steer it and stop it."""

@@ -1,0 +1,55 @@
+"""What an installation's database adds to `ebbtide explain`: a node's timers, and its past attempts."""
+
+from dataclasses import dataclass
+
+from cli.operators import views
+from cli.operators.times import exact, span
+from cli.output import Screen
+from ebbtide.cluster.objects import Node
+from models import overview, timeline
+from models.database import Database
+from models.report import NodeReport
+from models.tables import Deletion
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    now: float
+    planned_at: float | None
+    # What the loop last made of the node, by its own flags and groups.
+    report: NodeReport | None
+    # What it follows, and when it ends.
+    cooldown: tuple[str, float] | None
+    attempts: list[Deletion]
+
+    def as_json(self) -> dict[str, object]:
+        report = self.report
+        return {
+            "planned_at": exact(self.planned_at),
+            "unneeded_since": exact(report.unneeded_since if report else None),
+            "cooldown_until": exact(self.cooldown[1] if self.cooldown else None),
+            "reasons": [{"code": code, "message": message} for code, message in (report.reasons if report else [])],
+            "attempts": [views.deletion_json(row) for row in self.attempts],
+        }
+
+    def show(self, screen: Screen) -> None:
+        if (report := self.report) and self.planned_at:
+            screen.heading(f"What the installation's loop found, {span(self.now - self.planned_at)} ago")
+            since = report.unneeded_since
+            rows = [("Unneeded", "no" if since is None else f"for {span(self.now - since)}")]
+            if self.cooldown:
+                rows.append(("Cooldown", f"{span(self.cooldown[1] - self.now)} left, after {self.cooldown[0]}"))
+            screen.table([], [*rows, *report.reasons], indent=2)
+        views.show_attempts(screen, "Attempts to remove it", self.attempts)
+
+
+def read(database: Database, node: Node) -> NodeRecord | None:
+    """By UID, since the database may be another cluster's, or the name an earlier node's."""
+    with database.read() as tx:
+        loop, report = overview.latest_report(tx)
+        attempts = [row for row in timeline.attempts(tx, node.name) if row.node_uid == node.uid]
+    seen = report.nodes.get(node.name)
+    if loop is None or seen is None or seen.uid != node.uid:
+        return NodeRecord(tx.now, None, None, None, attempts) if attempts else None
+    cooldown = report.cooldowns.get(seen.group) or report.cooldowns.get("")
+    return NodeRecord(tx.now, loop.planned_at, seen, cooldown if cooldown and cooldown[1] > tx.now else None, attempts)

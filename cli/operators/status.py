@@ -1,0 +1,206 @@
+"""`ebbtide status`: the last loop, the groups, the work in flight and what it waits for, and recent trouble."""
+
+import argparse
+from collections.abc import Sequence
+
+from cli import output
+from cli.operators import changes, options, views
+from cli.operators.opening import open_database
+from cli.operators.times import exact, span, stamp
+from cli.output import Cell, Screen, Styled, counted
+from ebbtide.settings import Settings
+from models import overview
+from models.overview import Overview
+from models.report import GroupReport
+from models.states import GrowthState, Mode, State
+from models.tables import Loop, ScaleUp
+
+_GROWTH_WAITS = {
+    GrowthState.PLANNED: "its cloud call",
+    GrowthState.CALLING: "the cloud's answer",
+    GrowthState.TAKING_BACK: "the cloud to take back what did not come",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_output(parser)
+
+
+def run(arguments: argparse.Namespace, settings: Settings) -> int:
+    with open_database(settings) as database, database.read() as tx:
+        seen = overview.read(tx)
+    if arguments.output == "json":
+        output.write_json(_as_json(seen))
+    else:
+        screen = Screen()
+        _show_loops(screen, seen)
+        _show_groups(screen, seen)
+        _show_work(screen, seen)
+        _show_recent(screen, seen)
+    return 0
+
+
+def _cooldowns(seen: Overview) -> list[tuple[str, str, float]]:
+    return [(group, cause, ends) for group, (cause, ends) in seen.report.cooldowns.items() if ends > seen.now]
+
+
+def _growth_waits_for(row: ScaleUp) -> str:
+    if row.dry_run:
+        return "nothing: a dry run only records"
+    missing = row.delta - row.taken_back - len(row.registered)
+    return _GROWTH_WAITS.get(row.state) or f"{counted(missing, 'node')} to register"
+
+
+def _as_json(seen: Overview) -> dict[str, object]:
+    return {
+        "time": exact(seen.now),
+        "loops": [
+            {
+                "dry_run": loop.mode is Mode.DRY_RUN,
+                "running": loop.lease_expires_at > seen.now,
+                "holder": loop.holder,
+                "planned_at": exact(loop.planned_at),
+                "age_seconds": None if loop.planned_at is None else round(seen.now - loop.planned_at, 3),
+                "error": loop.error,
+                "nodes": loop.node_count,
+                "pods": loop.pod_count,
+            }
+            for loop in seen.loops
+        ],
+        "paused": seen.paused,
+        "growth_paused": seen.growth_paused,
+        "pause": changes.as_json(seen.pause) if seen.pause else None,
+        "healthy": seen.report.health.healthy,
+        "pending_pods": seen.report.pending_pods,
+        "groups": [
+            {
+                "id": group.id,
+                "min": group.min_size,
+                "max": group.max_size,
+                "target": group.target_size,
+                "ready": group.health.ready,
+                "unready": group.health.unready,
+                "unneeded": group.unneeded,
+                "healthy": group.health.healthy,
+                "backoff_until": exact(seen.backoffs.get(group.id)),
+                "error": group.unreadable,
+            }
+            for group in seen.report.groups
+        ],
+        "cooldowns": [
+            {"group": g or None, "after": cause, "until": exact(ends)} for g, cause, ends in _cooldowns(seen)
+        ],
+        "deletions": [views.deletion_json(row) for row in seen.deletions],
+        "scale_ups": [
+            {
+                "id": row.id,
+                "group": row.node_group,
+                "state": row.state,
+                "dry_run": row.dry_run,
+                "add": row.delta,
+                "detail": row.detail,
+                "waiting_for": _growth_waits_for(row),
+                "created_at": exact(row.created_at),
+            }
+            for row in seen.scale_ups
+        ],
+        "requests": [changes.as_json(row) for row in seen.requests],
+        "rebalancing": [views.eviction_json(row) for row in seen.rebalancing],
+        "failures": [views.failure_json(row) for row in seen.failures],
+    }
+
+
+def _section(screen: Screen, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    if rows:
+        screen.heading(title)
+        screen.table(headers, rows, indent=2)
+
+
+def _show_loops(screen: Screen, seen: Overview) -> None:
+    if not seen.loops:
+        screen.line(Styled("No loop has run yet.", "bold yellow"))
+    for loop in seen.loops:
+        _show_loop(screen, loop, seen.now)
+    if seen.paused:
+        what = "Paused, growth too" if seen.growth_paused else "Paused (growth goes on)"
+        pause = seen.pause
+        since = f" since {stamp(pause.at)}, by {pause.actor}: {pause.reason or pause.action}" if pause else ""
+        screen.line(Styled(what, "bold yellow"), since)
+    if not seen.report.health.healthy:
+        screen.line(Styled("Too many nodes are unready, so nothing is scaled.", "bold red"))
+    if seen.report.pending_pods:
+        screen.line(f"{counted(seen.report.pending_pods, 'pod')} pending; `ebbtide explain NAMESPACE/POD` says why.")
+
+
+def _show_loop(screen: Screen, loop: Loop, now: float) -> None:
+    name = "Dry-run loop (changes nothing)" if loop.mode is Mode.DRY_RUN else "Loop"
+    if loop.lease_expires_at > now:
+        standing = Styled(f"running as {loop.holder}", "green")
+    else:
+        standing = Styled(f"stopped since {stamp(loop.lease_expires_at)}", "bold red")
+    plan = "no plan yet"
+    if loop.planned_at is not None:
+        sizes = f"{counted(loop.node_count, 'node')} and {counted(loop.pod_count, 'pod')}"
+        plan = f"last plan {span(now - loop.planned_at)} ago, on {sizes}"
+    screen.line(Styled(f"{name}: ", "bold"), standing, f"; {plan}")
+    if loop.error:
+        screen.line(Styled("Its last pass failed: ", "red"), loop.error, indent=2)
+
+
+def _show_groups(screen: Screen, seen: Overview) -> None:
+    rows: list[list[Cell]] = [
+        [g.id, g.min_size, g.target_size, g.max_size, g.health.ready, g.health.unready, g.unneeded, _remark(seen, g)]
+        for g in seen.report.groups
+    ]
+    _section(screen, "Groups", ["group", "min", "target", "max", "ready", "unready", "unneeded", ""], rows)
+    rows = [[group or "all", cause, span(ends - seen.now)] for group, cause, ends in _cooldowns(seen)]
+    _section(screen, "Cooldowns", ["group", "after", "left"], rows)
+
+
+def _remark(seen: Overview, group: GroupReport) -> Styled:
+    backoff = seen.backoffs.get(group.id)
+    remarks = (
+        group.unreadable and f"cannot be read: {group.unreadable}",
+        not group.health.healthy and "unhealthy",
+        backoff and f"backed off for {span(backoff - seen.now)}",
+        group.health.unregistered and f"{group.health.unregistered} unregistered",
+    )
+    return Styled("; ".join(remark for remark in remarks if isinstance(remark, str) and remark), "yellow")
+
+
+def _show_work(screen: Screen, seen: Overview) -> None:
+    rows: list[list[Cell]] = [
+        [
+            *(row.id, row.node_name, row.node_group, views.state(row.state, dry_run=row.dry_run)),
+            *(span(seen.now - row.state_since), views.waiting_for(row)),
+        ]
+        for row in seen.deletions
+    ]
+    _section(screen, "Deletions in flight", ["id", "node", "group", "state", "for", "waits for"], rows)
+    if any(row.state is State.STUCK for row in seen.deletions):
+        screen.line("Look a stuck one's instance up in the cloud, then see `ebbtide resolve --help`.", indent=2)
+    rows = [
+        [
+            *(row.id, row.node_group, row.delta, views.state(row.state, dry_run=row.dry_run)),
+            *(span(seen.now - row.created_at), _growth_waits_for(row)),
+        ]
+        for row in seen.scale_ups
+    ]
+    _section(screen, "Scale-ups in flight", ["id", "group", "adds", "state", "age", "waits for"], rows)
+    rows = [[row.target, row.actor, span(seen.now - row.at), row.result or "no answer yet"] for row in seen.requests]
+    _section(screen, "Requests to remove a node", ["node", "by", "age", "answer"], rows)
+    if not (seen.deletions or seen.scale_ups or seen.requests):
+        screen.heading("No deletion or scale-up is in flight.")
+
+
+def _show_recent(screen: Screen, seen: Overview) -> None:
+    rows: list[list[Cell]] = [
+        [
+            *(stamp(row.updated_at), f"{row.namespace}/{row.pod_name}", row.node_name),
+            *(views.state(row.state, dry_run=row.dry_run), row.error or row.detail),
+        ]
+        for row in seen.rebalancing
+    ]
+    _section(screen, "Recent rebalancing", ["time", "pod", "node", "state", "why"], rows)
+    rows = [[stamp(row.at), row.node_name or row.node_group, row.step, row.attempt, row.error] for row in seen.failures]
+    _section(screen, "Recent failures", ["time", "node or group", "step", "attempt", "error"], rows)

@@ -1,0 +1,76 @@
+"""How rows look in more than one command: their public JSON, and their states in a table."""
+
+from collections.abc import Sequence
+
+from cli.operators.times import exact, stamp
+from cli.output import Screen, Styled
+from models.tables import Deletion, Eviction, Failure
+
+_STYLES = dict.fromkeys(("stuck", "failed", "refused"), "red") | dict.fromkeys(("deleted", "fulfilled"), "green")
+
+
+def state(word: str, *, dry_run: bool) -> Styled:
+    return Styled(f"{word} (dry run)", "cyan") if dry_run else Styled(word, _STYLES.get(word, ""))
+
+
+def waiting_for(row: Deletion) -> str:
+    if row.finished_at is not None:
+        return ""
+    return "nothing: a dry run only records" if row.dry_run else row.waiting_for or "a worker"
+
+
+def deletion_json(row: Deletion) -> dict[str, object]:
+    return {
+        "id": row.id,
+        "node": row.node_name,
+        "group": row.node_group,
+        "instance": row.provider_id,
+        "state": row.state,
+        "dry_run": row.dry_run,
+        "reason": row.reason,
+        "detail": row.detail,
+        "outcome": row.outcome,
+        "waiting_for": waiting_for(row),
+        "created_at": exact(row.created_at),
+        "state_since": exact(row.state_since),
+        "finished_at": exact(row.finished_at),
+    }
+
+
+def eviction_json(row: Eviction) -> dict[str, object]:
+    return {
+        "time": exact(row.updated_at),
+        "pod": f"{row.namespace}/{row.pod_name}",
+        "node": row.node_name,
+        "state": row.state,
+        "dry_run": row.dry_run,
+        "reason": row.reason,
+        "detail": row.detail,
+        "attempts": row.attempts,
+        "grace_seconds": row.grace_seconds,
+        "error": row.error,
+        "budget": row.budget or None,
+    }
+
+
+def failure_json(row: Failure) -> dict[str, object]:
+    return {
+        "time": exact(row.at),
+        "node": row.node_name or None,
+        "group": row.node_group or None,
+        "deletion": row.deletion_id,
+        "scale_up": row.scale_up_id,
+        "step": row.step,
+        "attempt": row.attempt,
+        "error": row.error,
+    }
+
+
+def show_attempts(screen: Screen, title: str, rows: Sequence[Deletion]) -> None:
+    if rows:
+        screen.heading(title)
+    cells = [
+        (row.id, stamp(row.created_at), state(row.state, dry_run=row.dry_run), row.outcome or waiting_for(row))
+        for row in rows
+    ]
+    screen.table(["id", "began", "state", "outcome, or what it waits for"], cells, indent=2)

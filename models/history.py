@@ -1,0 +1,192 @@
+"""Deletions, evictions, scale-ups and operators' actions as one list in time. Each query walks an index backwards."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Row, Select, select
+from sqlalchemy.orm import InstrumentedAttribute
+
+from models.database import Transaction
+from models.states import EvictionReason, EvictionState, GrowthState, State
+from models.tables import Deletion, Eviction, OperatorAction, ScaleUp, ScaleUpPod
+
+STATES = sorted({state.value for kind in (State, EvictionState, GrowthState) for state in kind})
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Every part that is given must hold, so a kind of entry that lacks one of them is left out."""
+
+    node: str = ""
+    group: str = ""
+    # A name, or the start of one and a `*`.
+    pod: str = ""
+    namespace: str = ""
+    states: tuple[str, ...] = ()
+    since: float | None = None
+    until: float | None = None
+    # The latest so many.
+    limit: int | None = None
+
+    @property
+    def is_about_pods(self) -> bool:
+        return bool(self.pod or self.namespace)
+
+
+class Entry(NamedTuple):
+    time: float
+    kind: str
+    id: int
+    state: str
+    reason: str
+    detail: str
+    outcome: str
+    node: str = ""
+    group: str = ""
+    pod: str = ""
+    dry_run: bool = False
+    # The deletion that it is, or is part of.
+    deletion: int | None = None
+    by: str = ""
+
+
+def entries(tx: Transaction, wanted: Filter) -> list[Entry]:
+    """Oldest first."""
+    found = [entry for source in (_actions, _deletions, _evictions, _scale_ups) for entry in source(tx, wanted)]
+    found.sort(key=lambda entry: (entry.time, entry.id))
+    return found[-wanted.limit :] if wanted.limit else found
+
+
+def _deletions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
+    if wanted.is_about_pods:
+        return
+    d = Deletion
+    query = select(d.created_at, d.id, d.state, d.reason, d.detail, d.outcome, d.node_name, d.node_group, d.dry_run)
+    query = query.where(*_equal((d.node_name, wanted.node), (d.node_group, wanted.group)))
+    for row in _latest(tx, query, wanted, d.created_at, (d.state, State)):
+        yield Entry(
+            time=row.created_at,
+            kind="deletion",
+            id=row.id,
+            state=row.state,
+            reason=row.reason,
+            detail=row.detail,
+            outcome=row.outcome,
+            node=row.node_name,
+            group=row.node_group,
+            dry_run=row.dry_run,
+            deletion=row.id,
+        )
+
+
+def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
+    """A drain's evictions are listed only for a question about pods; otherwise its deletion stands for them."""
+    e = Eviction
+    query = select(
+        *(e.updated_at, e.id, e.state, e.reason, e.detail, e.error, e.node_name, e.node_group, e.dry_run),
+        *(e.namespace, e.pod_name, e.deletion_id, Deletion.detail.label("cause")),
+    ).outerjoin(Deletion, Deletion.id == e.deletion_id)
+    query = query.where(*_equal((e.node_name, wanted.node), (e.node_group, wanted.group)))
+    query = query.where(*_of_pods(tx, wanted, e) if wanted.is_about_pods else [e.deletion_id.is_(None)])
+    for row in _latest(tx, query, wanted, e.updated_at, (e.state, EvictionState)):
+        cause = f"deletion {row.deletion_id} of its node ({row.cause})"
+        yield Entry(
+            time=row.updated_at,
+            kind="eviction",
+            id=row.id,
+            state=row.state,
+            reason=row.reason,
+            detail=row.detail
+            if row.reason is EvictionReason.REBALANCE
+            else "; ".join(filter(None, (cause, row.detail))),
+            outcome="" if row.state is EvictionState.EVICTED else row.error,
+            node=row.node_name,
+            group=row.node_group,
+            pod=f"{row.namespace}/{row.pod_name}",
+            dry_run=row.dry_run,
+            deletion=row.deletion_id,
+        )
+
+
+def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
+    if wanted.node:
+        return
+    s = ScaleUp
+    query: Select[Any] = select(
+        s.created_at, s.id, s.state, s.detail, s.outcome, s.node_group, s.dry_run, s.size_before, s.delta
+    ).where(*_equal((s.node_group, wanted.group)))
+    if wanted.is_about_pods:
+        query = query.add_columns(ScaleUpPod.namespace, ScaleUpPod.pod_name).join(ScaleUpPod)
+        # IDs rise with time, and this one is in the index that finds the pods.
+        query = query.where(*_of_pods(tx, wanted, ScaleUpPod)).order_by(ScaleUpPod.scale_up_id.desc())
+    for row in _latest(tx, query, wanted, s.created_at, (s.state, GrowthState)):
+        yield Entry(
+            time=row.created_at,
+            kind="scale-up",
+            id=row.id,
+            state=row.state,
+            reason="growth",
+            detail=f"from {row.size_before} to {row.size_before + row.delta} nodes: {row.detail}",
+            outcome=row.outcome,
+            group=row.node_group,
+            pod=f"{row.namespace}/{row.pod_name}" if wanted.is_about_pods else "",
+            dry_run=row.dry_run,
+        )
+
+
+def _actions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
+    if wanted.is_about_pods or wanted.group or wanted.states:
+        return
+    query = select(OperatorAction).where(*_equal((OperatorAction.target, wanted.node)))
+    for (row,) in _latest(tx, query, wanted, OperatorAction.at):
+        yield Entry(
+            time=row.at,
+            kind="operator",
+            id=row.id,
+            state="open" if row.settled_at is None else "settled",
+            reason=row.action,
+            detail=row.reason,
+            outcome=row.result,
+            node=row.target,
+            deletion=row.deletion_id,
+            by=row.actor,
+        )
+
+
+def _equal(*pairs: tuple[InstrumentedAttribute[str], str]) -> list[ColumnElement[bool]]:
+    return [column == value for column, value in pairs if value]
+
+
+def _of_pods(tx: Transaction, wanted: Filter, table: type[Eviction] | type[ScaleUpPod]) -> list[ColumnElement[bool]]:
+    name, start = table.pod_name, wanted.pod.removesuffix("*")
+    if not start:
+        return _equal((table.namespace, wanted.namespace))
+    # An expression, so that the namespace's index is not chosen over the name's, which is far narrower.
+    found = [table.namespace.concat("") == wanted.namespace] if wanted.namespace else []
+    if start == wanted.pod:
+        return [*found, name == start]
+    if tx.session.get_bind().dialect.name == "sqlite":
+        # Its LIKE ignores case, and so can't use the index.
+        return [*found, name >= start, name < start + "\U0010ffff"]
+    return [*found, name.startswith(start, autoescape=True)]
+
+
+def _latest(
+    tx: Transaction,
+    query: Select[Any],
+    wanted: Filter,
+    time: InstrumentedAttribute[float],
+    state: tuple[InstrumentedAttribute[Any], type[StrEnum]] | None = None,
+) -> Iterator[Row[Any]]:
+    if wanted.since is not None:
+        query = query.where(time >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(time < wanted.until)
+    queries = [query]
+    if state and wanted.states:
+        # One query for each state, since an index gives only one state's rows in order of time.
+        queries = [query.where(state[0] == member) for member in state[1] if member in wanted.states]
+    for each in queries:
+        yield from tx.session.execute(each.order_by(time.desc()).limit(wanted.limit))

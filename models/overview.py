@@ -1,0 +1,63 @@
+"""The state of an installation at one moment, from the database alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from models import actions, deletions, loops, scale_ups
+from models.database import Transaction
+from models.report import Report
+from models.tables import Deletion, Eviction, Failure, Loop, NodeGroup, OperatorAction, ScaleUp
+
+RECENT_SECONDS = 24 * 3600.0
+_RECENT_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Overview:
+    now: float
+    loops: Sequence[Loop]
+    paused: bool
+    growth_paused: bool
+    pause: OperatorAction | None
+    report: Report
+    # When each running backoff ends, by group.
+    backoffs: dict[str, float]
+    deletions: Sequence[Deletion]
+    scale_ups: Sequence[ScaleUp]
+    requests: Sequence[OperatorAction]
+    # The latest few of the last day, oldest first.
+    rebalancing: Sequence[Eviction]
+    failures: Sequence[Failure]
+
+
+def read(tx: Transaction) -> Overview:
+    session, recently = tx.session, tx.now - RECENT_SECONDS
+    groups = session.scalars(select(NodeGroup).where(NodeGroup.backoff_until > tx.now))
+    sheds = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
+    failures = select(Failure).where(Failure.at > recently)
+    return Overview(
+        now=tx.now,
+        loops=session.scalars(select(Loop).order_by(Loop.mode.desc())).all(),
+        paused=tx.installation.paused,
+        growth_paused=tx.installation.growth_paused,
+        pause=actions.pause_in_force(tx),
+        report=latest_report(tx)[1],
+        backoffs={group.id: group.backoff_until or 0.0 for group in groups},
+        deletions=[*deletions.open_rows(tx), *deletions.open_rows(tx, dry_run=True)],
+        scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],
+        requests=actions.removal_requests(tx),
+        rebalancing=session.scalars(sheds.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[::-1],
+        failures=session.scalars(failures.order_by(Failure.at.desc()).limit(_RECENT_ROWS)).all()[::-1],
+    )
+
+
+def latest_report(tx: Transaction) -> tuple[Loop | None, Report]:
+    """That of the live loop while it runs, and else of whichever loop planned last."""
+    planners = [loop for loop in tx.session.scalars(select(Loop)) if loop.planned_at is not None]
+    if not planners:
+        return None, Report()
+    live = loops.leased(tx)
+    loop = max(planners, key=lambda each: (each is live, each.planned_at))
+    return loop, loops.load(tx, loop.mode, loops.REPORT, Report) or Report()

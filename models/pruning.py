@@ -1,0 +1,88 @@
+"""Removing old records: only finished work that the loop no longer reads, a few rows at a time."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, exists, select
+from sqlalchemy.orm import InstrumentedAttribute
+
+from models import actions, evictions, loops
+from models.database import Database, Transaction
+from models.states import Mode
+from models.tables import (
+    Batch,
+    BatchMember,
+    Deletion,
+    Eviction,
+    Failure,
+    Loop,
+    OperatorAction,
+    ScaleUp,
+    ScaleUpPod,
+)
+
+_ROWS_A_TURN = 200
+
+Table = type[Deletion | ScaleUp | Eviction | Batch | Failure | OperatorAction]
+# A table, an indexed time to walk it by, and what else a row must be to go.
+Rule = tuple[Table, InstrumentedAttribute[float], list[ColumnElement[bool]]]
+
+
+def prune(database: Database, by: actions.Signature, before: float, label: str) -> dict[str, int]:
+    """Removes what ended before then, and says how many rows of each table; their children go with them."""
+    with database.write() as tx:
+        record = actions.record(tx, by, "prune", f"begun, for what ended before {label}")
+        rules = list(_rules(tx, before))
+    removed = {rule[0].__tablename__: _prune(database, rule, before) for rule in rules}
+    with database.write() as tx:
+        counts = ", ".join(f"{count} {table}" for table, count in removed.items() if count)
+        tx.session.get_one(OperatorAction, record.id).result = f"removed {counts or 'nothing'} from before {label}"
+    return removed
+
+
+def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
+    # The planner still reserves room for these pods' replacements.
+    is_reserved = (Eviction.updated_at > tx.now - evictions.DISPLACED_SECONDS) & ~Eviction.dry_run
+    has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
+    yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
+    yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]
+    is_settled_shed = [Eviction.deletion_id.is_(None), Eviction.next_step_at.is_(None)]
+    yield Eviction, Eviction.updated_at, [*is_settled_shed, ~is_reserved]
+    yield ScaleUp, ScaleUp.created_at, _spent_increases(tx, before)
+    yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
+    # The prunes stay, since they explain the gap to an auditor.
+    kept = [OperatorAction.id != pause.id] if (pause := actions.pause_in_force(tx)) else []
+    yield (
+        OperatorAction,
+        OperatorAction.at,
+        [OperatorAction.settled_at < before, OperatorAction.action != "prune", *kept],
+    )
+
+
+def _spent_increases(tx: Transaction, before: float) -> list[ColumnElement[bool]]:
+    """While a pod is pending, the increase that was made for it is what keeps it from buying another node."""
+    loop = tx.session.get(Loop, Mode.LIVE)
+    # What ended in the last pass is not in that pass's list yet.
+    found = [ScaleUp.finished_at < (min(before, loop.planned_at) if loop and loop.planned_at else before)]
+    needed: set[int] = set()
+    for uid in loops.load(tx, Mode.LIVE, loops.SERVED, list[str]) or []:
+        needed.update(tx.session.scalars(select(ScaleUpPod.scale_up_id).where(ScaleUpPod.pod_uid == uid)))
+    return [*found, ScaleUp.id.not_in(needed)]
+
+
+def _prune(database: Database, rule: Rule, before: float) -> int:
+    """Finished rows never change, so they are sought in a read, which holds up no writer."""
+    table, walked, conditions = rule
+    removed, reached = 0, 0.0
+    while True:
+        query: Any = select(table.id, walked).where(walked >= reached, walked < before, *conditions)
+        with database.read() as tx:
+            rows = tx.session.execute(query.order_by(walked).limit(_ROWS_A_TURN)).all()
+        if not rows:
+            return removed
+        with database.write() as tx:
+            tx.session.connection().execute(delete(table).where(table.id.in_([row_id for row_id, _ in rows])))
+        removed, reached = removed + len(rows), rows[-1][1]
+        # SQLite's waiting writers only poll, so the lock has to stay free for a while if they are to get it.
+        time.sleep(min(time.monotonic() - tx.began, 1.0))

@@ -1,0 +1,182 @@
+"""Settling all open work and lifting all our marks, whether or not the rest of ebbtide still runs.
+
+This takes the part of a paused loop and of its workers, with their own steps, claims and checks. It needs no Redis,
+and it holds the lease in SQL whenever no loop does.
+"""
+
+import dataclasses
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from ebbtide.cluster import api, kinds, marks
+from ebbtide.cluster.objects import Node
+from ebbtide.errors import EbbtideError
+from ebbtide.planner.model import Fleet, Plan, Verdict
+from ebbtide.settings import Settings
+from models import actions, deletions, loops, scale_ups, timeline
+from models.database import Database, Transaction
+from models.states import REVOCABLE, GrowthState, Mode, Phase, State
+from models.tables import Eviction, Loop, MarkChange, OperatorAction
+from scheduler import dry_run, increases, mark_changes
+from scheduler.fleet import FleetReader
+from scheduler.lease import Lease
+from workers import claims, confirm, grow, marking, messages, rebalance, rollback, sweep, take_back
+from workers.queues import Task
+from workers.runtime import Runtime
+
+_POLL_SECONDS = 0.25
+_SURVEY_SECONDS = 2.0
+# None of these taints, evicts or deletes while ebbtide is paused.
+_STEPS: dict[Task, Callable[[Runtime, messages.Refs], None]] = {
+    Task.CONFIRM: confirm.confirm,
+    Task.ROLL_BACK: rollback.roll_back,
+    Task.MARK: marking.mark,
+    Task.GROW: grow.grow,
+    Task.TAKE_BACK: take_back.take_back,
+    Task.REBALANCE: rebalance.rebalance,
+}
+
+
+@dataclass(frozen=True)
+class Leftover:
+    subject: str
+    why: str
+    # A node whose instance is going keeps its marks to the end, and nobody need do anything.
+    needs_attention: bool = True
+    # Whether waiting may settle it.
+    is_moving: bool = False
+
+
+def stand_down(database: Database, settings: Settings, by: actions.Signature, seconds: float) -> list[Leftover]:
+    """Returns what it had to leave. It pauses first, so that a failure further on still stops new work."""
+    with database.write() as tx:
+        record = actions.pause(tx, by, growth=True, action="stand-down")
+        actions.withdraw_requests(tx, by)
+        _call_off(tx, by)
+        if not loops.leased(tx, Mode.DRY_RUN):
+            dry_run.end(tx)
+        # A soft taint that a worker is setting right now can land until its claim ends.
+        quiet_at = tx.now + (claims.CLAIM_SECONDS if loops.leased(tx) else 0)
+        loop = tx.session.get(Loop, Mode.LIVE)
+    # Cluster Autoscaler's Lease is not needed to undo, and may have been handed back already.
+    settings = dataclasses.replace(settings.with_policy(loop.policy) if loop else settings, leader_elect=False)
+    try:
+        left = _Closer(Runtime(settings), by).settle(quiet_at, time.monotonic() + seconds)
+    except EbbtideError as error:
+        _record_result(database, record, f"it could not finish: {error}")
+        raise EbbtideError(f"work is not settled yet, so stand down again: {error}") from error
+    _record_result(database, record, f"left {', '.join(each.subject for each in left) or 'nothing'}")
+    return left
+
+
+def _record_result(database: Database, record: OperatorAction, result: str) -> None:
+    with database.write() as tx:
+        tx.session.get_one(OperatorAction, record.id).result += f"; {result}"
+
+
+def _call_off(tx: Transaction, by: actions.Signature) -> None:
+    for row in deletions.open_rows(tx):
+        if row.state in REVOCABLE:
+            deletions.interrupt(tx, row, by.says("stood down"), by.actor)
+        elif row.phase is Phase.QUEUED and not (row.claimed and (row.next_step_at or 0) > tx.now):
+            # Its last call has settled and left the instance running. The rollback asks the provider again.
+            deletions.roll_back(tx, row, by.says("stood down"), actor=by.actor)
+            deletions.fence(row)
+
+
+class _Closer:
+    def __init__(self, runtime: Runtime, by: actions.Signature) -> None:
+        self._runtime, self._by, self._settings = runtime, by, runtime.own_settings
+        self._provider = runtime.provider(self._settings)
+        self._lease = Lease(runtime, lambda: True, lambda: None)
+
+    def settle(self, quiet_at: float, deadline: float) -> list[Leftover]:
+        cluster_uid = self._runtime.cluster_uid
+        with self._runtime.database.read() as tx:
+            loops.require_cluster(tx, cluster_uid)
+        messages.stop_sending()
+        self._lease.start()
+        try:
+            surveyed = -math.inf
+            while True:
+                is_late = time.monotonic() > deadline
+                now = self._take_steps()
+                if is_late or time.monotonic() > surveyed + max(_SURVEY_SECONDS, self._provider.settle_seconds / 4):
+                    left, surveyed = self._survey(), time.monotonic()
+                    if is_late or (now >= quiet_at and not any(each.is_moving for each in left)):
+                        return left
+                time.sleep(_POLL_SECONDS)
+        finally:
+            self._lease.stop()
+
+    def _take_steps(self) -> float:
+        """Whichever worker claims a step first takes it. Returns the database's time."""
+        with self._runtime.database.write() as tx:
+            if not (tx.installation.paused and tx.installation.growth_paused):
+                raise EbbtideError("somebody ran `ebbtide resume`")
+            _call_off(tx, self._by)
+            due = sweep.overdue(tx)
+        chunks: dict[tuple[Task, str, int], messages.Refs] = defaultdict(list)
+        for row in due:
+            task = messages.task_for(row)
+            alone = row.id if task in (Task.GROW, Task.TAKE_BACK) else 0
+            chunks[task, row.node_group, alone].append([row.id, row.version])
+        for (task, _, _), refs in chunks.items():
+            if task in _STEPS:
+                _STEPS[task](self._runtime, refs)
+        return tx.now
+
+    def _survey(self) -> list[Leftover]:
+        """Reads as the loop does (SQL, then the cloud, then the cluster), and orders the lifting of stray marks."""
+        runtime, provider = self._runtime, self._provider
+        with runtime.database.read() as tx:
+            provisioning = {row.id for row in scale_ups.open_rows(tx) if row.state is GrowthState.PROVISIONING}
+        settled_before = tx.now - provider.settle_seconds
+        groups = provider.groups(fresh=True)
+        nodes: list[Node] = api.list_all(runtime.client, kinds.NODE)
+        fleet = FleetReader(provider).fleet(groups, nodes)
+        with runtime.database.write() as tx:
+            if self._lease.held:
+                increases.follow(tx, provisioning, fleet, nodes, self._settings, settled_before)
+            idle = Plan(verdicts=[Verdict(node=node) for node in nodes])
+            mark_changes.order(tx, idle, fleet, self._settings, set(), provider.call_seconds + provider.settle_seconds)
+            return [*_open_work(tx), *_marked_nodes(tx, nodes, fleet)]
+
+
+def _open_work(tx: Transaction) -> Iterator[Leftover]:
+    for row in deletions.open_rows(tx):
+        why = f"deletion {row.id} is {row.state}, waiting for {row.waiting_for or 'its next step'}"
+        if row.state is State.STUCK:
+            why = f"deletion {row.id} is stuck ({row.waiting_for}); check its instance, then see `ebbtide resolve`"
+        # A stuck one gets one more look at the provider, if it is due for one.
+        is_moving = row.state is not State.STUCK or (row.next_step_at or 0) <= tx.now
+        yield Leftover(f"node {row.node_name}", why, is_moving=is_moving)
+    for increase in scale_ups.open_rows(tx):
+        why = f"scale-up {increase.id} is {increase.state}, with {len(increase.registered)} of {increase.delta} nodes"
+        yield Leftover(f"group {increase.node_group}", why, is_moving=True)
+    for shed in tx.session.scalars(select(Eviction).where(Eviction.next_step_at.is_not(None))):
+        yield Leftover(f"pod {shed.namespace}/{shed.pod_name}", f"its eviction is {shed.state}", is_moving=True)
+
+
+def _marked_nodes(tx: Transaction, nodes: Sequence[Node], fleet: Fleet) -> Iterator[Leftover]:
+    departing = {row.node_uid for row in deletions.open_rows(tx)}
+    ordered = set(tx.session.scalars(select(MarkChange.node_uid)))
+    for node in nodes:
+        if node.uid in departing or not (ours := marks.claimed(node)):
+            continue
+        subject, keeps = f"node {node.name}", f"keeps its marks ({', '.join(sorted(ours))})"
+        if node.uid in ordered:
+            yield Leftover(subject, f"{keeps}, which have not been lifted yet", is_moving=True)
+        elif node.name in fleet.dying or _was_deleted(tx, node):
+            yield Leftover(subject, f"{keeps}, as its instance is going or gone", needs_attention=False)
+        else:
+            yield Leftover(subject, f"{keeps}, as no readable group lists its instance, which may be shutting down")
+
+
+def _was_deleted(tx: Transaction, node: Node) -> bool:
+    return any(row.node_uid == node.uid and row.state is State.DELETED for row in timeline.attempts(tx, node.name))
