@@ -10,7 +10,7 @@ from ebbtide.cluster.objects import Node, Pod, Shape
 from ebbtide.planner.draft import Draft
 from ebbtide.planner.drainability import about
 from ebbtide.planner.growth.limits import about_group
-from ebbtide.planner.growth.templates import SETTLE_SECONDS, comes_with_node
+from ebbtide.planner.growth.templates import BIRTH_TAINTS, SETTLE_SECONDS, comes_with_node
 from ebbtide.planner.model import Misfit
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.standing import Standing
@@ -56,7 +56,7 @@ class _Review:
         groups = set(self._served.values())
         for name in draft.named(Standing.SERVING) if groups else ():
             verdict = draft.verdicts[name]
-            if verdict.group in groups:
+            if verdict.group in groups and not any(taint.key in BIRTH_TAINTS for taint in verdict.node.taints):
                 node, group = verdict.node, verdict.group
                 self._newest[group] = max(self._newest.get(group, node), node, key=lambda node: node.created)
                 for pod in draft.pods_on[name]:
