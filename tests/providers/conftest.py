@@ -1,9 +1,11 @@
 """A stand-in for each cloud, on loopback, with nothing of this machine's own cloud accounts in reach."""
 
 import contextlib
+import functools
 import os
 import socket
 
+import botocore.loaders
 import pytest
 import trustme
 
@@ -13,6 +15,9 @@ from tests.providers.stand_ins.aws import AwsCloud
 from tests.providers.stand_ins.azure import AzureCloud
 from tests.providers.stand_ins.externalgrpc import GrpcCloud
 from tests.providers.stand_ins.gce import GceCloud
+
+# Each new session would parse AWS's service models again.
+_shared_loader = functools.cache(botocore.loaders.create_loader)
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +51,7 @@ def authority():
 
 @pytest.fixture
 def aws(monkeypatch):
+    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
     with contextlib.closing(AwsCloud(monkeypatch)) as cloud:
         yield cloud
 
