@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib
 import logging
+import os
 from functools import partial
 
 from cli import beat, flower, worker
@@ -38,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     # Importing makes objects that all stay, so collecting meanwhile is wasted time. Each child turns it back on.
     gc.disable()
+    # Importing NumPy would otherwise start a pool of threads, which nothing here uses and a fork must not meet.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with Supervisor() as supervisor:
         # With both servers elsewhere, the state folder is not used at all.
         lock = -1 if settings.database_url and settings.redis_url else embedded.lock_state_dir(settings)

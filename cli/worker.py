@@ -4,6 +4,7 @@ import argparse
 import os
 import secrets
 import socket
+import warnings
 
 from cli.processes import options
 from ebbtide import logs
@@ -64,6 +65,8 @@ def serve(settings: Settings, role: str, concurrency: int | None = None) -> int:
         def set_process_status(self, info: str) -> None:
             """Celery's title would repeat the command line, and any password on it."""
 
+    # The warning is about pickled messages, which this app does not accept; its advice names options that we lack.
+    warnings.filterwarnings("ignore", message="You're running the worker with superuser privileges")
     worker = OurWorker(
         app=app,
         # Containers share process IDs, and with the host's network also its name.
