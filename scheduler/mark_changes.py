@@ -12,7 +12,7 @@ from ebbtide.planner.model import Fleet, Plan, Verdict
 from ebbtide.settings import Settings
 from models import deletions
 from models.database import Transaction
-from models.states import MarkAction
+from models.states import MarkAction, State
 from models.tables import MarkChange
 from workers import messages
 
@@ -33,12 +33,14 @@ def order(
     if tx.installation.paused:
         # No node will go, so none should repel pods.
         settings = dataclasses.replace(settings, max_bulk_soft_taint_count=0)
-    departing = {row.node_uid for row in deletions.open_rows(tx)}
+    rows_open = deletions.open_rows(tx)
+    departing = {row.node_uid for row in rows_open}
+    moving = any(row.needs_drain and row.state in (State.PLANNED, State.DRAINING) for row in rows_open)
     staying = [verdict for verdict in plan.verdicts if verdict.node.uid not in departing]
     wanted = {
         verdict.node.uid: (verdict, action, False) for verdict, action in _lifts(staying, fleet, settings, inherited)
     }
-    for verdict, urgent in _soft_taints(staying, plan, settings):
+    for verdict, urgent in _soft_taints(staying, plan, settings, moving=moving):
         wanted.setdefault(verdict.node.uid, (verdict, MarkAction.SOFT_TAINT, urgent))
     for row in tx.session.scalars(select(MarkChange)).all():
         if row.node_uid in wanted and wanted[row.node_uid][1] is row.action:
@@ -79,11 +81,12 @@ def _lifts(
             yield verdict, MarkAction.LIFT_SOFT_TAINT
 
 
-def _soft_taints(verdicts: list[Verdict], plan: Plan, settings: Settings) -> Iterator[tuple[Verdict, bool]]:
+def _soft_taints(
+    verdicts: list[Verdict], plan: Plan, settings: Settings, *, moving: bool
+) -> Iterator[tuple[Verdict, bool]]:
     """Once pods are to move, every node that the plan would empty must repel them before they do."""
     if not (allowance := settings.max_bulk_soft_taint_count):
         return
-    moving = any(verdict.needs_drain for verdict in plan.start)
     waiting = {verdict.node.uid for verdict in plan.waiting}
     for verdict in verdicts:
         if not verdict.unneeded or marks.carries(verdict.node, Mark.SOFT_TAINT):

@@ -122,6 +122,6 @@ def cleared_to_go_on(claim: Claim[Deletion], task: Task) -> list[Deletion]:
 
 
 def _out_of_time(task: Task, row: Deletion, *, has_lost_pods: bool) -> Change:
-    if row.errors or has_lost_pods:
+    if row.errors or row.calls or has_lost_pods:
         return fail(task, f"ran out of time while {row.state}, waiting for {row.waiting_for or 'a worker'}")
     return abort("the plan went stale, so the node will be planned afresh")

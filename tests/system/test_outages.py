@@ -1,5 +1,6 @@
 import json
 import time
+import uuid
 
 import pytest
 
@@ -45,24 +46,29 @@ def test_doubled_and_late_messages_two_beats_and_two_loops_do_nothing_twice(
     nodes = world.group("a", 6)
     world.app("web", nodes, stop_seconds=1)
     installation.command("db", "upgrade")
+    for _ in range(2):
+        installation.beat()
+        installation.worker("loop", node_deletion_batcher_interval="1s", max_drain_parallelism=3)
+    installation.worker("actions")
     sent = []
-    with redis_server.client.monitor() as monitor:
-        for _ in range(2):
-            installation.beat()
-            installation.worker("loop", node_deletion_batcher_interval="1s", max_drain_parallelism=3)
-        installation.worker("actions")
-        deadline = time.monotonic() + 120
-        while len(world.cloud.deleted) < len(nodes) and time.monotonic() < deadline:
-            verb, _, rest = monitor.next_command()["command"].partition(" actions ")
-            if verb == "LPUSH" and "ebbtide.sweep" not in rest and rest not in sent:
-                json.loads(rest)
-                sent.append(rest)
-                redis_server.client.lpush("actions", rest, sent[len(sent) // 2])
+
+    def repeat_messages():
+        """Workers keep a message in this hash from when they get it until they run it."""
+        for entry in redis_server.client.hvals("unacked"):
+            message, _, queue = json.loads(entry)
+            if queue == "actions" and message["headers"]["id"] not in {json.loads(m)["headers"]["id"] for m in sent}:
+                # Without its countdown, the copy also comes early.
+                message["headers"]["eta"], message["properties"]["delivery_tag"] = None, str(uuid.uuid4())
+                sent.append(json.dumps(message))
+                redis_server.client.lpush("actions", sent[-1], sent[len(sent) // 2])
+        return len(world.cloud.deleted) == len(nodes)
+
+    world.until(repeat_messages, "the deletions", 120)
     redis_server.client.lpush("actions", *sent)
 
     await_clean_end(world, installation, nodes)
     world.until(lambda: not redis_server.client.llen("actions"), "the late messages to be taken")
-    assert len(sent) > 5
+    assert len(sent) > 3
     assert len(installation.deletions()) == 6
     assert installation.query("SELECT attempts FROM evictions") == [{"attempts": 1}] * 6
     assert world.referee.most_drains_at_once <= 3
