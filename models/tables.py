@@ -25,6 +25,12 @@ def _by_pod_name() -> Index:
     return Index(None, "pod_name", postgresql_ops={"pod_name": "text_pattern_ops"})
 
 
+def _rebalancing(*columns: str) -> Index:
+    # The NULL stands first, or SQLite would prefer the plain index on it, and sort.
+    name = "_".join(("ix_evictions_rebalancing", *columns))
+    return _partial(name, "deletion_id", *columns, "updated_at", where="deletion_id IS NULL")
+
+
 def _child_of(parent: str, **options: Any) -> Any:
     return mapped_column(ID, ForeignKey(f"{parent}.id", ondelete="CASCADE"), **options)
 
@@ -135,7 +141,10 @@ class Eviction(Work):
     __table_args__ = (
         _by_pod_name(),
         Index(None, "namespace", "updated_at"),
-        _partial("ix_evictions_rebalancing", "deletion_id", "updated_at", where="deletion_id IS NULL"),
+        _rebalancing(),
+        _rebalancing("node_name"),
+        _rebalancing("node_group"),
+        _rebalancing("state"),
         _due(__tablename__),
         _NEVER_REUSE_IDS,
     )
@@ -169,6 +178,7 @@ class ScaleUp(Work):
     __table_args__ = (
         _partial("ix_scale_ups_open", "node_group", where="finished_at IS NULL"),
         Index(None, "node_group", "created_at"),
+        Index(None, "state", "created_at"),
         _due(__tablename__),
         _NEVER_REUSE_IDS,
     )

@@ -51,8 +51,10 @@ def read_served(tx: Transaction, pending: Sequence[Pod]) -> dict[str, str]:
     served: dict[str, str] = {}
     uids = (pod.uid for pod in pending)
     while chunk := list(islice(uids, _UIDS_A_QUERY)):
-        query = select(ScaleUpPod.pod_uid, ScaleUp.node_group).join(ScaleUp).where(ScaleUpPod.pod_uid.in_(chunk))
-        served.update(tx.session.execute(query.where(ScaleUp.state == GrowthState.FULFILLED)).tuples().all())
+        query = select(ScaleUpPod.pod_uid, ScaleUp.node_group, ScaleUp.state).join(ScaleUp)
+        # Filtered here: told the state, SQLite would walk every fulfilled increase by its index.
+        rows = tx.session.execute(query.where(ScaleUpPod.pod_uid.in_(chunk)))
+        served.update((uid, group) for uid, group, state in rows if state is GrowthState.FULFILLED)
     return served
 
 

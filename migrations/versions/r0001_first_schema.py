@@ -228,6 +228,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("finished_at IS NULL"),
         postgresql_where=sa.text("finished_at IS NULL"),
     )
+    op.create_index("ix_scale_ups_state_created_at", "scale_ups", ["state", "created_at"])
     op.create_table(
         "schema_revisions",
         sa.Column("revision", sa.Text(), nullable=False),
@@ -312,6 +313,27 @@ def upgrade() -> None:
         "ix_evictions_rebalancing",
         "evictions",
         ["deletion_id", "updated_at"],
+        sqlite_where=sa.text("deletion_id IS NULL"),
+        postgresql_where=sa.text("deletion_id IS NULL"),
+    )
+    op.create_index(
+        "ix_evictions_rebalancing_node_group",
+        "evictions",
+        ["deletion_id", "node_group", "updated_at"],
+        sqlite_where=sa.text("deletion_id IS NULL"),
+        postgresql_where=sa.text("deletion_id IS NULL"),
+    )
+    op.create_index(
+        "ix_evictions_rebalancing_node_name",
+        "evictions",
+        ["deletion_id", "node_name", "updated_at"],
+        sqlite_where=sa.text("deletion_id IS NULL"),
+        postgresql_where=sa.text("deletion_id IS NULL"),
+    )
+    op.create_index(
+        "ix_evictions_rebalancing_state",
+        "evictions",
+        ["deletion_id", "state", "updated_at"],
         sqlite_where=sa.text("deletion_id IS NULL"),
         postgresql_where=sa.text("deletion_id IS NULL"),
     )

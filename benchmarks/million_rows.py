@@ -1,0 +1,220 @@
+"""Whether the loop's, the workers' and the operators' queries slow down as finished rows pile up.
+
+    python -m benchmarks.million_rows [--rows N]
+
+For each it prints the best of several times, and the work done: SQLite's VM steps, or the rows that PostgreSQL read.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from types import SimpleNamespace
+from typing import Any
+
+from sqlalchemy import BigInteger, Text, case, cast, event, func, insert, literal, literal_column, null, select, text
+
+from ebbtide.settings import Settings, locations
+from migrations.upgrade import upgrade
+from models import deletions, history, overview, scale_ups, timeline
+from models.database import Database, Transaction
+from models.history import Filter
+from models.tables import (
+    Batch,
+    BatchMember,
+    Deletion,
+    DeletionEvent,
+    Eviction,
+    Failure,
+    NodeGroup,
+    ScaleUp,
+    ScaleUpPod,
+)
+from sandbox.postgres_server import PostgresServer
+from scheduler import flight
+from scheduler.nudges import Nudges
+from workers import confirm, drain, group_lock, rollback, sweep
+
+Query = Callable[[Database], object]
+
+_OPEN_ROWS = 10
+_SECONDS_APART = 30
+_REPEATS = 10
+_PENDING: list[Any] = [SimpleNamespace(uid=f"pod-{number}") for number in range(200)]
+
+
+def _reading(query: Callable[[Transaction], object]) -> Query:
+    def run(database: Database) -> object:
+        with database.read() as tx:
+            return query(tx)
+
+    return run
+
+
+def _history(**wanted: Any) -> Query:
+    return _reading(lambda tx: history.entries(tx, Filter(limit=100, **wanted)))
+
+
+def _step_reads(tx: Transaction) -> object:
+    rows = deletions.open_rows(tx, group="g0")
+    lost_pods = deletions.having_lost_pods(tx, [row.id for row in rows])
+    return lost_pods, confirm.latest_batches(tx, rows), rollback._unanswered_evictions(tx, rows)
+
+
+QUERIES: dict[str, Query] = {
+    "loop: work in flight": _reading(lambda tx: flight.read_flight(tx, [], 5.0)),
+    "loop: pods already served": _reading(lambda tx: flight.read_served(tx, _PENDING)),
+    "loop: nudges": lambda database: Nudges(database)._send({"node-1", "node-2"}, {("ns0", "budget")}),
+    "sweep": _reading(sweep.overdue),
+    "a group's open rows": _reading(
+        lambda tx: (deletions.open_rows(tx, group="g0"), scale_ups.open_rows(tx, group="g0"))
+    ),
+    "a group's queue": _reading(lambda tx: group_lock.queued(tx, "g0", 100)),
+    "drain": _reading(lambda tx: (drain._oldest_untainted(tx), drain._records(tx, deletions.open_rows(tx)))),
+    "other steps": _reading(_step_reads),
+    "status": _reading(overview.read),
+    "show NODE": _reading(lambda tx: timeline.read(tx, timeline.find(tx, "node-77"))),
+    "history": _history(),
+    "history --node": _history(node="node-77"),
+    "history --group": _history(group="g1"),
+    "history --group, a new one": _history(group="new"),
+    "history --pod": _history(pod="web-77", namespace="ns1"),
+    "history --pod NAME*": _history(pod="web-777*"),
+    "history --namespace": _history(namespace="ns1"),
+    "history --state": _history(states=("stuck", "failed", "refused")),
+    "history --since --until": _history(since=time.time() - 5 * 86400, until=time.time() - 4 * 86400),
+}
+
+
+def fill(database: Database, rows: int, fewer: int) -> None:
+    """`rows` finished deletions, events and evictions, `fewer` of everything else, and a few open deletions."""
+    with database.write() as tx:
+        tx.session.add_all(NodeGroup(id=f"g{number}", min_size=0, max_size=10) for number in range(4))
+    is_sqlite = database.engine.dialect.name == "sqlite"
+    with database.engine.connect() as connection:
+        if is_sqlite:
+            connection.exec_driver_sql("PRAGMA cache_size=-500000")
+            connection.exec_driver_sql("BEGIN")
+        else:
+            # Skips the foreign keys' triggers, which would take most of the time.
+            connection.exec_driver_sql("SET LOCAL session_replication_role = replica")
+        for table, count, columns in _finished_rows(rows, fewer, is_sqlite):
+            numbers = select(literal(1).label("n")).cte("numbers", recursive=True, nesting=True)
+            numbers = numbers.union_all(select(numbers.c.n + 1).where(numbers.c.n < count))
+            values = [value if hasattr(value, "label") else literal(value) for value in columns.values()]
+            connection.execute(insert(table).from_select(list(columns), select(*values).select_from(numbers)))
+        connection.commit()
+    with database.write() as tx:
+        for number in range(_OPEN_ROWS):
+            names = dict.fromkeys(("node_name", "node_uid", "provider_id"), f"open-{number}")
+            deletions.begin(tx, Deletion(node_group="g0", reason="empty", detail="", **names))
+    if not is_sqlite:
+        # As autovacuum would have. Nothing analyzes an SQLite file, so its planner gets no such help.
+        with database.engine.begin() as connection:
+            connection.execute(text("ANALYZE"))
+
+
+def _finished_rows(rows: int, fewer: int, is_sqlite: bool) -> Iterator[tuple[Any, int, dict[str, Any]]]:
+    n = literal_column("n", BigInteger)
+
+    def named(prefix: str, number: Any = n) -> Any:
+        return literal(prefix).concat(cast(number, Text))
+
+    def spread(count: int) -> Any:
+        """Evenly over the same stretch of time, which ends an hour ago."""
+        seconds = int(time.time()) - 3600 - (literal(count) - n) * (_SECONDS_APART * rows // count)
+        return func.strftime("%Y-%m-%d %H:%M:%f000", seconds, "unixepoch") if is_sqlite else func.to_timestamp(seconds)
+
+    at, group = spread(rows), {"node_group": named("g", n % 4)}
+    node = group | {"node_name": named("node-")}
+    pod = {"namespace": named("ns", n % 4), "pod_name": named("web-"), "pod_uid": named("pod-")}
+    times = dict.fromkeys(("created_at", "finished_at", "state_since", "phase_since", "wait_until"), at)
+    ids = {"node_uid": named("uid-"), "provider_id": named("i-")}
+    yield Deletion, rows, node | times | ids | {"state": "deleted", "reason": "empty"}
+    yield DeletionEvent, rows, {"deletion_id": n, "at": at, "to_state": "deleted", "message": ""}
+    is_shed = n % 3 == 0
+    why = {"deletion_id": case((is_shed, null()), else_=n), "reason": case((is_shed, "rebalance"), else_="drain")}
+    facts = {"state": "evicted", "pod_grace_seconds": 30, "grace_seconds": 30, "shape": "{}"}
+    yield Eviction, rows, node | pod | why | facts | {"created_at": at, "updated_at": at}
+    at = spread(fewer)
+    yield Batch, fewer, group | {"size": 1, "outcome": "accepted", "created_at": at, "send_by": at, "settles_at": at}
+    yield BatchMember, fewer, {"batch_id": n, "deletion_id": n, "outcome": "accepted"}
+    yield Failure, fewer, {"deletion_id": n, "step": "delete", "attempt": 1, "error": "", "at": at}
+    facts = {"state": "fulfilled", "detail": "", "delta": 1, "size_before": 0}
+    yield ScaleUp, fewer, group | facts | {"created_at": at, "finished_at": at}
+    yield ScaleUpPod, fewer, pod | {"scale_up_id": n}
+
+
+def work_of(database: Database, query: Query) -> int:
+    """Runs the query, and counts what its statements cost."""
+    statements: list[tuple[str, Any]] = []
+
+    def note(_connection: Any, _cursor: Any, statement: str, parameters: Any, *_: Any) -> None:
+        if statement.startswith("SELECT") and "FROM" in statement:
+            statements.append((statement, parameters))
+
+    event.listen(database.engine, "before_cursor_execute", note)
+    try:
+        query(database)
+    finally:
+        event.remove(database.engine, "before_cursor_execute", note)
+    count = _steps if database.engine.dialect.name == "sqlite" else _rows_read
+    with closing(database.engine.raw_connection()) as connection:
+        return sum(count(connection.driver_connection, *each) for each in statements)
+
+
+def _steps(connection: Any, statement: str, parameters: Any) -> int:
+    ticks: list[None] = []
+    connection.set_progress_handler(lambda: ticks.append(None), 10)
+    connection.execute(statement, parameters).fetchall()
+    connection.set_progress_handler(None, 0)
+    return 10 * len(ticks)
+
+
+def _rows_read(connection: Any, statement: str, parameters: Any) -> int:
+    def read_by(plan: dict[str, Any]) -> float:
+        own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
+        return (own if "Scan" in plan["Node Type"] else 0) + sum(map(read_by, plan.get("Plans", [])))
+
+    [[explained]] = connection.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", parameters).fetchone()
+    return round(read_by(explained["Plan"]))
+
+
+def _best_milliseconds(database: Database, query: Query) -> float:
+    taken = []
+    for _ in range(_REPEATS):
+        began = time.perf_counter()
+        query(database)
+        taken.append(time.perf_counter() - began)
+    return 1000 * min(taken)
+
+
+def _measure(url: str, rows: int) -> dict[str, str]:
+    upgrade(url)
+    with closing(Database(url)) as database:
+        fill(database, rows, rows // 10)
+        return {
+            name: f"{_best_milliseconds(database, query):.1f} ms, {work_of(database, query):,}"
+            for name, query in QUERIES.items()
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="finished deletions (default: a million)")
+    sizes = (1000, parser.parse_args().rows)
+    columns = {}
+    with tempfile.TemporaryDirectory() as folder, closing(PostgresServer()) as server:
+        for rows in sizes:
+            columns[f"SQLite, {rows:,}"] = _measure(f"sqlite:///{folder}/{rows}.db", rows)
+        for rows in sizes:
+            url = locations.database_url(Settings(database_url=server.create_database()))
+            columns[f"PostgreSQL, {rows:,}"] = _measure(url, rows)
+    print(f"| Query | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
+    for name in QUERIES:
+        print(f"| {name} | {' | '.join(column[name] for column in columns.values())} |")
+
+
+if __name__ == "__main__":
+    main()
