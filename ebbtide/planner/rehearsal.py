@@ -1,7 +1,8 @@
 """Rehearses drains against a scheduler that does not follow the plan.
 
 The plan packs pods tightly. kube-scheduler puts each on the least allocated node, and meets them in no fixed order,
-so small pods can use up the only gaps that a large one fits in. A rehearsal plays the worst order, smallest first.
+so small pods can use up the only gaps that a large one fits in. A rehearsal plays the two orders that are hardest
+on large pods. It is no proof: giving a node back covers what it misses.
 """
 
 import heapq
@@ -65,9 +66,28 @@ def stranded_by(wave: Sequence[Candidate], in_flight: Sequence[Pod], staying: No
     pods = sorted([*in_flight, *(pod for candidate in wave for pod in candidate.movers)], key=draft.sizes.of)
     for pod in pods:
         simulation.unplace(pod)
+    stranded = _play(pods, staying, draft) or _play(_levelling(pods, draft), staying, draft)
+    simulation.rollback(checkpoint)
+    return stranded
+
+
+def _levelling(ascending: list[Pod], draft: Draft) -> list[Pod]:
+    """Largest first leaves the most even gaps, and so the smallest widest one. The very largest pods then come last."""
+    largest: dict[tuple[NodeSet, str], Pod] = {}
+    for pod in {pod.shape: pod for pod in ascending}.values():
+        reach = draft.simulation.reach(pod)
+        for resource, amount in pod.shape.requests.items():
+            if amount >= largest.get((reach, resource), pod).shape.requests[resource]:
+                largest[reach, resource] = pod
+    last = set(map(id, largest.values()))
+    return [pod for pod in reversed(ascending) if id(pod) not in last] + [pod for pod in ascending if id(pod) in last]
+
+
+def _play(pods: list[Pod], staying: NodeSet, draft: Draft) -> list[Pod]:
+    checkpoint = draft.simulation.checkpoint()
     scheduler = _Scheduler(draft, staying)
     # As in the real queue, a pod gets another try after others have landed: it may have been waiting for them.
     while len(left := [pod for pod in pods if not scheduler.schedule(pod)]) < len(pods):
         pods = left
-    simulation.rollback(checkpoint)
+    draft.simulation.rollback(checkpoint)
     return pods

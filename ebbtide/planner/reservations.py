@@ -24,6 +24,9 @@ CLOCK_SLACK_SECONDS = 5.0
 def reserve(draft: Draft) -> None:
     """Fills `draft.pending`, `draft.in_flight`, and the plan's `expected` and `recalls`."""
     draft.memory.recalled_until = {uid: t for uid, t in draft.previous.recalled_until.items() if t > draft.now}
+    # Until it has gone, an evicted pod can keep its own replacement out of a zone. That is no cause to act.
+    for name in draft.named(Standing.DEPARTING, Standing.LEAVING):
+        _clear_terminating(name, draft)
     waiting = sorted(draft.unbound, key=lambda pod: (-(pod.shape.priority or 0), -draft.sizes.of(pod), pod.key))
     for pod in waiting:
         _hold_for_volumes(pod, draft)
@@ -35,7 +38,7 @@ def reserve(draft: Draft) -> None:
 
 
 def _hold(name: str, reason: Reason, draft: Draft) -> None:
-    if name in draft.verdicts and reason not in draft.verdicts[name].reasons[-3:]:
+    if name in draft.verdicts and reason not in draft.verdicts[name].reasons:
         draft.verdicts[name].reasons.append(reason)
 
 
@@ -45,12 +48,17 @@ def _hold_for_volumes(pod: Pod, draft: Draft) -> None:
         # The annotation stays on a claim for good, but says nothing once the volume exists.
         if claim and claim.selected_node and not claim.bound:
             what = f"waits for the volume of claim {claim.key}, which is being made for this node"
-            _hold(claim.selected_node, about(pod, Code.VOLUME_PENDING, what), draft)
+            reason = about(pod, Code.VOLUME_PENDING, what)
+            _recall(claim.selected_node, reason.message, draft)
+            _hold(claim.selected_node, reason, draft)
 
 
 def _seat_nominee(pod: Pod, draft: Draft) -> None:
     simulation, name = draft.simulation, pod.nominated_node
+    reason = about(pod, Code.NOMINATED, "is nominated to this node")
+    _recall(name, reason.message, draft)
     checkpoint = simulation.checkpoint()
+    # The pods that it preempted are still stopping.
     _clear_terminating(name, draft)
     seated = pod.key not in draft.plan.expected and simulation.fits(pod, name)
     if seated:
@@ -60,7 +68,7 @@ def _seat_nominee(pod: Pod, draft: Draft) -> None:
         simulation.rollback(checkpoint)
     # A worker refuses to delete a node that any pod is nominated to, so even a stale nomination holds it.
     if seated or not draft.preview:
-        _hold(name, about(pod, Code.NOMINATED, "is nominated to this node"), draft)
+        _hold(name, reason, draft)
 
 
 def _clear_terminating(name: str, draft: Draft) -> None:
@@ -73,7 +81,8 @@ def _seat_pending(pods: list[Pod], draft: Draft) -> list[Pod]:
     seated, homeless = draft.simulation.move(pods)
     for pod, name in seated:
         draft.plan.expected[pod.key] = name
-        _hold(name, about(pod, Code.PENDING_POD, "is pending, and fits on this node"), draft)
+        if not pod.shape.is_daemon:
+            _hold(name, about(pod, Code.PENDING_POD, "is pending, and fits on this node"), draft)
     return homeless
 
 
@@ -85,9 +94,8 @@ def _recall_for(pods: list[Pod], draft: Draft) -> list[Pod]:
             continue
         checkpoint = simulation.checkpoint()
         simulation.reopen(name)
-        _clear_terminating(name, draft)
         # Pods alike have the same answer, and there may be thousands.
-        kinds = {(pod.shape, pod.claims): pod for pod in reversed(pods)}.values()
+        kinds = {(pod.shape, pod.claims): pod for pod in pods if not pod.shape.is_daemon}.values()
         pod = next((pod for pod in kinds if not simulation.unmodelled(pod) and simulation.fits(pod, name)), None)
         if pod:
             _recall(name, f"pending pod {pod.key} fits nowhere else", draft)
@@ -98,6 +106,9 @@ def _recall_for(pods: list[Pod], draft: Draft) -> list[Pod]:
 
 
 def _recall(name: str, why: str, draft: Draft) -> None:
+    if draft.standing.get(name) is not Standing.DEPARTING:
+        return
+    draft.simulation.reopen(name)
     uid = draft.departures[name].node_uid
     draft.plan.recalls[uid] = why
     draft.memory.recalled_until[uid] = draft.now + rest_seconds(draft)
@@ -119,8 +130,6 @@ def _seat_evicted(draft: Draft) -> None:
         simulation.rollback(checkpoint)
         name = origin[id(stranded)]
         _recall(name, f"pod {stranded.key} no longer fits on any other node", draft)
-        simulation.reopen(name)
-        _clear_terminating(name, draft)
         pods = [pod for pod in pods if simulation.where(pod) != name]
     for pod, name in seated:
         _hold(name, Reason(Code.RECEIVES_PODS, f"it holds room for pods that are leaving {origin[id(pod)]}"), draft)

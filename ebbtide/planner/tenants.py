@@ -33,7 +33,7 @@ def take_stock(draft: Draft) -> dict[str, Tenants]:
     by_node = {name: Tenants(verdict.node) for name, verdict in draft.verdicts.items()}
     by_shape: dict[Shape, list[Pod]] = defaultdict(list)
     for pod in draft.snapshot.pods:
-        if pod.node_name in by_node and pod.phase not in ("Succeeded", "Failed"):
+        if pod.node_name in by_node and (pod.phase not in ("Succeeded", "Failed") or pod.shape.unreadable):
             by_shape[pod.shape].append(pod)
     for pods in by_shape.values():
         pods.sort(key=attrgetter("name"))
