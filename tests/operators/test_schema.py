@@ -1,0 +1,95 @@
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, inspect, select, text
+
+from benchmarks import million_rows
+from ebbtide.errors import EbbtideError
+from migrations.upgrade import REVISIONS, require_schema, upgrade
+from models.columns import Base
+from models.states import CallOutcome, EvictionState, GrowthState, State
+from models.tables import Deletion, Installation, SchemaRevision
+
+AUDIT = Path(__file__).parents[2] / "docs" / "audit.md"
+
+
+def test_the_migrations_make_exactly_the_models(database):
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        # Alembic does not compare the conditions of partial indexes.
+        option = f"{connection.dialect.name}_where"
+        for table in Base.metadata.tables.values():
+            made = {index["name"]: index for index in inspect(connection).get_indexes(table.name)}
+            for index in table.indexes:
+                condition = made[index.name].get("dialect_options", {}).get(option)
+                assert str(condition).strip("()") == str(index.dialect_kwargs.get(option))
+
+
+def test_upgrades_at_the_same_moment_are_harmless(url, ebbtide):
+    assert re.search("db upgrade|no database", ebbtide("status", status=1).err)
+    together = threading.Barrier(6)
+
+    def race(_):
+        together.wait()
+        upgrade(url)
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        list(pool.map(race, range(together.parties)))
+    ebbtide("pause")
+    ebbtide("db", "upgrade")
+
+    assert ebbtide.json("status")["paused"]
+
+
+@pytest.mark.parametrize("works_with", [REVISIONS[-1], "9998"])
+def test_a_newer_schema_is_used_only_if_it_says_that_this_code_works_on_it(database, url, ebbtide, works_with):
+    with database.write() as tx:
+        tx.session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+        tx.session.execute(text("ALTER TABLE installation ADD COLUMN novelty TEXT"))
+        tx.session.add(SchemaRevision(revision="9999", works_with=works_with))
+
+    if works_with in REVISIONS:
+        upgrade(url)
+        ebbtide("pause")
+    else:
+        for use in (upgrade, require_schema):
+            with pytest.raises(EbbtideError, match="too new"):
+                use(url)
+        assert "too new" in ebbtide("pause", status=1).err
+
+    with database.read() as tx:
+        assert tx.session.scalar(text("SELECT version_num FROM alembic_version")) == "9999"
+        assert tx.session.get_one(Installation, 1).paused == (works_with in REVISIONS)
+
+
+def test_no_query_walks_the_finished_rows(database):
+    rows = 12_000
+    million_rows.fill(database, rows, rows)
+    # Reading a row costs SQLite three steps or more.
+    limit = rows if database.engine.dialect.name == "sqlite" else rows / 3
+
+    def scan(database):
+        with database.read() as tx:
+            tx.session.scalar(select(func.count()).where(Deletion.provider_id == "none"))
+
+    work = {name: million_rows.work_of(database, query) for name, query in million_rows.QUERIES.items()}
+
+    assert million_rows.work_of(database, scan) > limit
+    assert {name: count for name, count in work.items() if count > limit} == {}
+
+
+def test_the_manual_names_only_real_columns_and_every_state():
+    manual = AUDIT.read_text()
+    sections = re.findall(r"^### `(\w+)`\n(.*?)(?=^##)", manual, re.DOTALL | re.MULTILINE)
+    assert len(sections) == 10
+    for table, body in sections:
+        named = {name for cell in re.findall(r"^\| (`.*?) \|", body, re.MULTILINE) for name in re.findall(r"\w+", cell)}
+        assert named and named <= set(Base.metadata.tables[table].columns.keys())
+    assert [
+        word for kind in (State, GrowthState, EvictionState, CallOutcome) for word in kind if word not in manual
+    ] == []
