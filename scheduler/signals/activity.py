@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client.core import Metric, UnknownMetricFamily
 
 from ebbtide.cluster.client import ApiError
 from ebbtide.errors import EbbtideError
@@ -12,6 +13,7 @@ from ebbtide.providers.base import ProviderError
 from ebbtide.settings import Settings
 from scheduler.cycle import Pass
 from scheduler.lease import Lease
+from scheduler.signals.plan_metrics import CPU_LIMIT, MEMORY_LIMIT, limits_met
 
 # The first that matches names an error.
 _ERROR_TYPES = {
@@ -30,7 +32,8 @@ class Activity:
         self._ended = self._succeeded = -math.inf
         self._latest: tuple[int, Pass | None] = (0, None)
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = own = CollectorRegistry()
+        self._skipped = {(way, limit): 0 for way in ("up", "down") for limit in (CPU_LIMIT, MEMORY_LIMIT)}
+        self._registry = own = CollectorRegistry()
         self._errors = Counter("cluster_autoscaler_errors", "Loops that failed", ["type"], registry=own)
         self._last = Gauge("cluster_autoscaler_last_activity", "When it last happened", ["activity"], registry=own)
         self._durations = Histogram(
@@ -67,7 +70,19 @@ class Activity:
         self._durations.labels("autoscaling").observe(self._ended - done.reading.monotonic)
         for activity in ("mainSuccessful", "autoscaling", "scaleUp", "scaleDown"):
             self._last.labels(activity).set_to_current_time()
+        for key in limits_met(done.plan) & self._skipped.keys():
+            self._skipped[key] += 1
         return done
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._registry.collect()
+        # As a counter, the library would add _total to its name.
+        skipped = UnknownMetricFamily(
+            "cluster_autoscaler_skipped_scale_events_count", "Loops that met a limit", labels=["direction", "reason"]
+        )
+        for key, count in self._skipped.items():
+            skipped.add_metric(key, count)
+        yield skipped
 
     def trouble(self) -> str:
         """Why the health check fails, if it does. Standing by is healthy only while somebody else is seen to lead."""

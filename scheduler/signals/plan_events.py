@@ -8,13 +8,13 @@ from ebbtide.settings import Settings
 from scheduler.cycle import Pass
 from scheduler.mark_changes import has_foreign_taint
 from scheduler.signals.events import Event, Subject
+from scheduler.signals.plan_metrics import NODE_LIMIT, is_refusal, limits_met
 
 # Events are kept for an hour by default.
 _REPEAT_SECONDS = 1800.0
 # The least time between two about one thing, however its reasons change.
 _REST_SECONDS = 300.0
 _PAGE_EVENTS = 100
-_NODE_LIMIT = "MaxNodesTotalReached"
 
 
 class PlanEvents:
@@ -40,8 +40,11 @@ class PlanEvents:
         if not health.healthy and self._is_news("unhealthy", now):
             why = f"Cluster is unhealthy: {health.unready} nodes are unready, so nothing is scaled"
             yield Event(None, "ClusterUnhealthy", why, now, warning=True)
-        codes = (reason.code for reasons in done.plan.unhelped.values() for reason in reasons.values())
-        if self._settings.max_nodes_total and _NODE_LIMIT in codes and self._is_news("full", now):
+        if (
+            self._settings.max_nodes_total
+            and ("up", NODE_LIMIT) in limits_met(done.plan)
+            and self._is_news("full", now)
+        ):
             why = f"The cluster has reached --max-nodes-total={self._settings.max_nodes_total}"
             yield Event(None, "MaxNodesTotalReached", why, now, warning=True)
 
@@ -51,7 +54,7 @@ class PlanEvents:
             if pod.node_name or not pod.unschedulable or (reasons := unhelped.get(pod.key)) is None:
                 continue
             gist = frozenset(reason.code for reason in reasons.values())
-            if self._is_news(pod.uid, now, gist):
+            if is_refusal(reasons) and self._is_news(pod.uid, now, gist):
                 subject = Subject("Pod", pod.name, pod.uid, pod.shape.namespace)
                 yield Event(subject, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {_summary(reasons)}", now)
 
@@ -68,5 +71,4 @@ class PlanEvents:
 
 
 def _summary(reasons: dict[str, Reason]) -> str:
-    told = [f"group {group}: {reason.message}" if group else reason.message for group, reason in reasons.items()]
-    return "; ".join(told) or "there is no node group"
+    return "; ".join(dict.fromkeys(reason.message for reason in reasons.values()))

@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from prometheus_client.core import Metric
 
 from ebbtide.planner.model import GroupHealth, Plan
-from ebbtide.planner.reasons import Code
+from ebbtide.planner.reasons import Code, Reason
 from ebbtide.settings import Settings
 from scheduler.cycle import Pass, Reading
 from scheduler.signals.families import gauge, gauges
 
+CPU_LIMIT, MEMORY_LIMIT, NODE_LIMIT = "CpuResourceLimit", "MemoryResourceLimit", "MaxNodesTotal"
+# One code serves all of the cluster's limits, and its message names the unit or the flag.
+_LIMITS = {" cores": CPU_LIMIT, " GiB": MEMORY_LIMIT, "--max-nodes-total": NODE_LIMIT}
+_DIRECTIONS = {Code.CLUSTER_MINIMUM: "down", Code.CLUSTER_MAXIMUM: "up"}
 _GIB = 2**30
 _BLOCKED_BY_POD = (
     Code.CONTROLLER_NOT_FOUND,
@@ -65,7 +70,11 @@ def _cluster(plan: Plan, reading: Reading) -> Iterator[Metric]:
     pending = sum(pod.unschedulable and not pod.node_name and pod.deleted is None for pod in reading.snapshot.pods)
     pods = {"unschedulable": pending, "scheduler_unprocessed": 0}
     yield gauges("cluster_autoscaler_unschedulable_pods_count", "Pods that the scheduler can't place", "type", pods)
-    yield gauge("ebbtide_unhelped_pods", "Pending pods that no node group can take", len(plan.unhelped))
+    yield gauge(
+        "ebbtide_unhelped_pods",
+        "Pending pods that no node group can take",
+        sum(map(is_refusal, plan.unhelped.values())),
+    )
 
 
 def _limits(reading: Reading, settings: Settings) -> Iterator[Metric]:
@@ -97,6 +106,21 @@ def _groups(plan: Plan, reading: Reading) -> Iterator[Metric]:
         ("backoff_status", "Whether a group is backed off", {g.id: is_backed_off(reading, g.id) for g in groups}),
     ):
         yield gauges(f"cluster_autoscaler_node_group_{name}", description, "node_group", values)
+
+
+def is_refusal(reasons: dict[str, Reason]) -> bool:
+    """Whether a pod gets no node, as opposed to getting one in a later loop."""
+    return not any(reason.code in (Code.POD_TOO_NEW, Code.GROUP_RESIZING) for reason in reasons.values())
+
+
+def limits_met(plan: Plan) -> set[tuple[str, str]]:
+    """The directions in which a limit of the whole cluster held something back, each with the limit's name."""
+    reasons = chain(
+        (reason for verdict in plan.verdicts for reason in verdict.reasons),
+        (reason for by_group in plan.unhelped.values() for reason in by_group.values()),
+    )
+    met = {(reason.code, reason.message) for reason in reasons if reason.code in _DIRECTIONS}
+    return {(_DIRECTIONS[code], limit) for code, message in met for word, limit in _LIMITS.items() if word in message}
 
 
 def is_backed_off(reading: Reading, group_id: str) -> bool:

@@ -77,7 +77,7 @@ class Scrape(Collector):
         yield gauge("ebbtide_dry_run", "Whether this loop is a dry run", self._settings.dry_run)
         if done := self._activity.latest:
             yield from plan_metrics.collect(done, self._settings)
-        yield from self._activity.registry.collect()
+        yield from self._activity.collect()
         yield from self._process.collect()
 
     def _read_database(self) -> list[Metric]:
