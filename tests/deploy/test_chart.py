@@ -60,12 +60,12 @@ def test_groups_arguments_and_annotations_carry_over(release):
 
 
 def test_cloud_variables_reach_only_the_pods_that_call_the_cloud(release):
-    rendered = release(azureResourceGroup="nodes", azureUseManagedIdentityExtension=True, extraEnv={"A": 1})
+    rendered = release(azureResourceGroup="nodes", cloudConfigPath="/cloud", extraEnv={"A": 1})
 
     def plain(component):
         return {each["name"]: each["value"] for each in rendered.container(component)["env"] if "value" in each}
 
-    assert plain("worker") == {"ARM_RESOURCE_GROUP": "nodes", "ARM_USE_MANAGED_IDENTITY_EXTENSION": "true", "A": "1"}
+    assert plain("worker") == {"ARM_RESOURCE_GROUP": "nodes", "EBBTIDE_CLOUD_CONFIG": "/cloud", "A": "1"}
     assert plain("loop") == plain("worker")
     assert plain("beat") == {}
 

@@ -48,7 +48,7 @@ def test_children_that_die_are_restarted_and_sigterm_leaves_none(world, installa
 
 
 def test_a_killed_supervisor_takes_its_children_along_and_the_next_one_starts(world, installation):
-    installation.state_dir /= "a folder whose name is too long for a socket " * 3
+    installation.state_dir /= "a folder whose name is too long for a socket" * 3
     first = installation.run()
     children = await_children(world, installation)
     rival = installation.run()

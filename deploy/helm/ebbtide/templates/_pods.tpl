@@ -135,6 +135,10 @@ securityContext:
   "azureEnableForceDelete" "AZURE_ENABLE_FORCE_DELETE" }}
 {{- $_ := set $cloud $name (get $.Values $key) }}
 {{- end }}
+{{- /* A command run by `kubectl exec` gets no flags, and these are not in the policy that the loop stores. */}}
+{{- range list "cloud-config" "kubeconfig" "kubernetes" "policy-config-file" }}
+{{- $_ := set $cloud (printf "EBBTIDE_%s" (snakecase . | upper)) (include "ebbtide.flag" (list $ .)) }}
+{{- end }}
 {{- range $name, $value := $cloud }}
 {{- if and $value (not (hasKey $.Values.extraEnv $name)) }}
 - {name: {{ $name }}, value: {{ quote $value }}}
