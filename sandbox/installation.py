@@ -45,7 +45,8 @@ def spell_flags(flags: Mapping[str, object]) -> list[str]:
 
 def clean_environment() -> dict[str, str]:
     """This process's environment, without whatever could point an autoscaler at anything but the sandbox."""
-    foreign = ("EBBTIDE_", "CELERY_", "FLOWER_", "KUBERNETES_")
+    # The last would have every process compile its modules afresh, which triples the time that it takes to start.
+    foreign = ("EBBTIDE_", "CELERY_", "FLOWER_", "KUBERNETES_", "PYTHONDONTWRITEBYTECODE")
     return {
         name: value
         for name, value in os.environ.items()

@@ -6,9 +6,9 @@ import pwd
 import secrets
 import signal
 import stat
+import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -29,6 +29,15 @@ _SETTINGS = {
     # Far from UTC, so that a time stored or read in the server's own zone shows.
     "timezone": "Pacific/Auckland",
 }
+# Popen's own `user` needs a full fork, which a process that serves gRPC doesn't always survive.
+_RUN_AS = """
+import os, sys
+user, group, *command = sys.argv[1:]
+os.setgroups([])
+os.setgid(int(group))
+os.setuid(int(user))
+os.execv(command[0], command)
+"""
 
 
 def postgres_program(name: str) -> Path:
@@ -48,24 +57,23 @@ class PostgresServer(Server):
         self._folder = scratch_folder("postgres")
         self.port, self.password = free_port(), secrets.token_hex(12)
         self._numbers = itertools.count(1)
-        self._options: dict[str, Any] = {"cwd": self._folder, "env": {"LC_ALL": "C"}}
+        self._launcher: list[str] = []
         password_file = self._folder / "password"
         password_file.write_text(self.password)
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
-            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self._launcher = [sys.executable, "-I", "-S", "-c", _RUN_AS, str(nobody.pw_uid), str(nobody.pw_gid)]
             for path in (self._folder, password_file):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
         flags = ["--pgdata=data", "--username=ebbtide", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"]
-        initdb = Child([postgres_program("initdb"), *flags, "--no-sync"], self._folder / "initdb.log", **self._options)
+        initdb = self._spawn("initdb", *flags, "--no-sync")
         if initdb.wait():
             raise SandboxError(f"initdb failed: {' '.join(initdb.output().split())}")
         self.start()
 
     def start(self) -> None:
         flags = [f"--{name}={value}" for name, value in _SETTINGS.items()]
-        command = [str(postgres_program("postgres")), "-D", "data", "-p", str(self.port), *flags]
-        self.child = Child(command, self._folder / "postgres.log", **self._options)
+        self.child = self._spawn("postgres", "-D", "data", "-p", str(self.port), *flags)
         self.child.await_ready(self._answers)
 
     def create_database(self) -> str:
@@ -81,6 +89,10 @@ class PostgresServer(Server):
         self.thaw()
         self.child.stop(signal.SIGQUIT)
         self.kill()
+
+    def _spawn(self, program: str, *arguments: str) -> Child:
+        command = [*self._launcher, str(postgres_program(program)), *arguments]
+        return Child(command, self._folder / f"{program}.log", cwd=self._folder, env={"LC_ALL": "C"})
 
     def _url(self, database: str) -> str:
         return f"postgresql://ebbtide:{self.password}@127.0.0.1:{self.port}/{database}"
