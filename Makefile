@@ -3,9 +3,13 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 LOCK := requirements.lock
-INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint $(LOCK)
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --python=$(BIN)/python --constraints=$(LOCK) \
+	--build-constraints=$(LOCK)
 # Every pytest process runs a control plane of its own, so more than a few only get in each other's way.
 PYTEST_ARGS ?= --numprocesses=auto --maxprocesses=6 --dist=worksteal
+
+# Not all is compiled at install time, so whatever is imported has to be able to keep its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup test lint demo lock
 
@@ -28,18 +32,20 @@ lock: setup
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version=3.11 --system-certs \
 		--no-annotate --custom-compile-command='make lock' --quiet --output-file=$(LOCK) $(LOCK_ARGS)
 
-$(BIN)/pip:
+# uv installs in seconds what takes pip minutes.
+$(BIN)/uv:
 	@test -n "$(PYTHON)" || { echo "ebbtide needs Python 3.11 or newer" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install -qq --disable-pip-version-check --constraint=$(LOCK) uv
 
-.venv/installed: pyproject.toml $(LOCK) | $(BIN)/pip
+.venv/installed: pyproject.toml $(LOCK) | $(BIN)/uv
 	@echo "Installing ebbtide into .venv"
-	@$(INSTALL) hatchling editables
-	@$(INSTALL) --no-build-isolation --editable .
+	@$(INSTALL) --editable .
 	@touch $@
 
-# Compiling the SDKs would take a minute, and little of them is ever imported.
-.venv/installed-dev: .venv/installed
-	@echo "Installing the cloud SDKs and the development tools"
-	@$(INSTALL) --no-build-isolation --no-compile --editable '.[aws,azure,gce,dev]'
-	@touch $@
+.venv/installed-dev: pyproject.toml $(LOCK) | $(BIN)/uv
+	@echo "Installing ebbtide, the cloud SDKs and the development tools into .venv"
+	@$(INSTALL) --compile-bytecode --editable .
+	@$(BIN)/python -m compileall -q cli ebbtide migrations models sandbox scheduler workers
+	@$(INSTALL) --editable '.[aws,azure,gce,dev]'
+	@touch .venv/installed $@
