@@ -21,7 +21,7 @@ from sandbox.world import World
 
 # Longer than the unneeded time and a scan together, so no further node is about to go.
 _QUIET_SECONDS = 8
-_ACT_SECONDS = 240
+_ACT_SECONDS = 120
 _LOG_LINES = 20
 
 
@@ -34,9 +34,11 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     screen.line("Starting a real Kubernetes control plane on loopback, with simulated kubelets and a simulated cloud.")
     with Plane() as plane, World(plane) as world, Installation(world) as installation:
         tour.build(world)
-        flower = f"127.0.0.1:{free_port()}"
-        installation.run("--flower", flower_address=flower, **tour.FLAGS)
-        screen.line("ebbtide is running. Watch its tasks in Flower: ", Styled(f"http://{flower}/tasks", "bold cyan"))
+        address = f"127.0.0.1:{free_port()}"
+        installation.run("--flower", flower_address=address, **tour.FLAGS)
+        # Unfiltered, the first page is all scans.
+        flower = f"http://{address}/tasks?worker=actions"
+        screen.line("ebbtide is running. Watch its tasks in Flower: ", Styled(flower, "bold cyan"))
         try:
             _perform(screen, world, installation)
         except SandboxError:
@@ -63,11 +65,14 @@ def _perform(screen: Screen, world: World, installation: Installation) -> None:
         return bool(referee.removed_at) and time.monotonic() > referee.last_activity + _QUIET_SECONDS and is_idle()
 
     before = len(world.nodes)
-    screen.heading(f"Night: {before} nodes, each less than half used. A bar is a node, as high as its CPU requests.")
+    screen.heading("Evening: every node is less than half used. A bar is a node, as high as its CPU requests.")
+    _watch(world, lambda: True, "one picture")
+
+    screen.heading("Night: ebbtide drains the nodes that it can spare, and deletes them in batches.")
     _watch(world, has_shrunk, "the idle nodes to go")
     night = len(world.nodes)
 
-    screen.heading(f"Morning: {tour.RUSH_APP} asks for {tour.RUSH_PODS} large pods, and there is no room for them.")
+    screen.heading(f"Morning: {tour.RUSH_APP} asks for {tour.RUSH_PODS} large pods, which need new nodes.")
     tour.begin_rush(world)
     _watch(world, lambda: tour.rush_is_served(world) and is_idle(), "new nodes")
 
@@ -95,7 +100,7 @@ def _stay(screen: Screen, world: World, installation: Installation, flower: str)
         f"{command} history",
     ):
         screen.line(line, indent=2)
-    screen.line(f"Flower is at http://{flower}/tasks")
+    screen.line(f"Flower is at {flower}")
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             world.check()

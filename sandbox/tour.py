@@ -3,7 +3,7 @@
 import random
 
 from ebbtide.cluster import keys
-from sandbox.manifests import pod_spec
+from sandbox.manifests import GROUP_LABEL, pod_spec
 from sandbox.world import World
 
 GROUPS = {"east": 12, "west": 12, "north": 12}
@@ -18,6 +18,7 @@ FLAGS = {
     "max_drain_parallelism": 10,
     "max_bulk_soft_taint_count": 100,
     "balance_similar_node_groups": True,
+    "balancing_ignore_label": GROUP_LABEL,
 }
 _MILLICORES = {"api": 500, "search": 700, "web": 300, "mailer": 200}
 
