@@ -15,7 +15,7 @@ from ebbtide.planner.leaving import is_expendable
 from ebbtide.planner.model import Fleet, Flight, Memory, Plan
 from ebbtide.planner.rebalance.policy import Policy
 from ebbtide.planner.rebalance.rounds import plan_rebalancing
-from ebbtide.planner.removal import choose_unneeded
+from ebbtide.planner.removal import Minimums, choose_unneeded
 from ebbtide.planner.reservations import reserve
 from ebbtide.planner.simulation import Simulation
 from ebbtide.planner.standing import Standing, is_ready
@@ -53,9 +53,13 @@ def make_plan(
 
 
 def _simulate(draft: Draft, candidates: list[Candidate]) -> Simulation:
-    """Nodes that stay anyway are the first to be given pods, and those cheapest to empty the last."""
-    open_to_question = dict.fromkeys(c.name for c in reversed(candidates) if not c.verdict.reasons)
-    order = [*(name for name in draft.verdicts if name not in open_to_question), *open_to_question]
+    """Nodes that stay anyway are the first to be given pods, then those that the last plan kept, dearest first."""
+    minimums = Minimums(draft)
+    removable = [c.verdict.node for c in reversed(candidates) if not c.verdict.reasons]
+    removable = [node for node in removable if not any(minimums.objections(node))]
+    removable.sort(key=lambda node: node.uid in draft.previous.unneeded_since)
+    last = dict.fromkeys(node.name for node in removable)
+    order = [*(name for name in draft.verdicts if name not in last), *last]
     nodes = [_as_simulated(draft.verdicts[name].node, draft) for name in order]
     simulation = Simulation(draft.snapshot, nodes, lambda pod: is_expendable(pod, draft.settings))
     for name in draft.named(Standing.DEPARTING, Standing.LEAVING):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ebbtide.planner.model import Departure, Displaced, Flight, Stage
+from ebbtide.planner.model import Departure, Displaced, Flight, Memory, Stage
 from ebbtide.planner.reasons import Code
 from tests.planner.manifests import (
     NOW,
@@ -160,3 +160,9 @@ def test_a_node_that_was_given_back_is_room_for_pending_pods_and_then_rests():
     assert live([node("old")], memory=recalled.memory, now=NOW + 299).codes("old") == [Code.BACKOFF]
     later = live([node("old")], memory=recalled.memory, now=NOW + 300)
     assert (later.started, later.memory.recalled_until) == ({"old"}, {})
+
+
+@pytest.mark.parametrize("known", [{"group": {"min_size": 1}}, {"memory": Memory(unneeded_since={"a": NOW, "b": NOW})}])
+def test_room_is_reserved_on_an_empty_node_that_stays_before_any_that_could_go(known):
+    items = [node("spare", group="other"), node("a"), node("b"), pod("db-1", "a"), pod("db-2", "b"), pod("job-1")]
+    assert live(items, **known).plan.expected == {"shop/job-1": "spare"}
