@@ -93,8 +93,10 @@ class _Purchase:
 
     def serve_pods(self, chain: tuple[expanders.Expander, ...], priorities: expanders.Priorities) -> None:
         groups = list(self._supply.templates)
+        turns: list[tuple[list[Run], list[str]]] = []
         while True:
-            self._fill_gaps()
+            self._runs = [run for run in self._runs if run.pods]
+            self._fill_gaps(self._runs)
             options = [option for group in groups if (option := self._packer.option(group))]
             if not options:
                 return
@@ -102,8 +104,15 @@ class _Purchase:
             # Its increase may be for these very pods, and a new draw would then buy for them again elsewhere.
             resizing = [option for option in best if option.group in self._draft.flight.resizing]
             group = expanders.draw(resizing or best).group
-            if not self._grow(group):
+            together = [group, *self._similar_to(group)]
+            taken = self._grow(self._packer.runs_for(group), together)
+            if not taken:
                 groups.remove(group)
+            # Pods spread over zones need the groups by turns, a node at a time. Asking anew for each would be slow.
+            turns.append(([run for run in taken if run.is_relative], together))
+            while turns := [(runs, each) for runs, each in turns if any(run.pods for run in runs)]:
+                if not [each for runs, each in turns if self._take_turn(runs, each)]:
+                    break
 
     def explain_the_rest(self) -> None:
         draft, left = self._draft, [run for run in self._runs if run.pods]
@@ -119,7 +128,8 @@ class _Purchase:
                 continue
             with self._packer.empty_node(group) as name:
                 for run in left:
-                    why = draft.simulation.why_not(run.pods[0], name)
+                    is_known_to_fit = group in run.groups and not run.is_relative and objection
+                    why = "" if is_known_to_fit else draft.simulation.why_not(run.pods[0], name)
                     unfit = about_group(group, Code.DOES_NOT_FIT, f"makes nodes that the pod does not fit on: {why}")
                     reasons[run][group] = run.barred.get(group) or (unfit if why else objection or unfit)
         for run in left:
@@ -144,16 +154,21 @@ class _Purchase:
                 size, why = self._supply.sizes[group], self._why(group, pods[group])
                 draft.plan.increases.append(Increase(group, delta, size, pods[group], why))
 
-    def _grow(self, group: str) -> bool:
-        whole = self._limits.room(group)
-        packing = self._packer.pack(self._packer.runs_for(group), [group, *self._similar_to(group)])
+    def _take_turn(self, runs: list[Run], groups: list[str]) -> bool:
+        self._fill_gaps(runs)
+        return bool(self._grow(runs, groups))
+
+    def _grow(self, runs: list[Run], groups: list[str]) -> list[Run]:
+        """Returns the runs that got a place for any pod."""
+        group, whole = groups[0], self._limits.room(groups[0])
+        packing = self._packer.pack(runs, groups)
         self.nodes |= packing.nodes
         self.seats += packing.seats
         for run, count in packing.taken.items():
             del run.pods[:count]
         if packing.nodes and self._limits.is_atomic(group):
             self._add_empty(group, whole - len(packing.nodes))
-        return bool(packing.nodes)
+        return list(packing.taken)
 
     def _similar_to(self, group: str) -> list[str]:
         settings, templates, free = self._draft.settings, self._supply.templates, self._packer.free
@@ -174,19 +189,18 @@ class _Purchase:
         else:
             self._limits.spend(group, count)
 
-    def _fill_gaps(self) -> None:
+    def _fill_gaps(self, runs: list[Run]) -> None:
         """A pod in one zone can make room for the next in another, on a node that is there or already chosen."""
         simulation, placed = self._draft.simulation, -1
         while self.nodes and placed < len(self.seats):
             placed = len(self.seats)
-            for run in self._runs:
+            for run in runs:
                 taken = 0
                 while taken < len(run.pods) and (name := simulation.find(run.pods[taken])):
                     simulation.place(run.pods[taken], name)
                     self.seats.append((run.pods[taken], name))
                     taken += 1
                 del run.pods[:taken]
-            self._runs = [run for run in self._runs if run.pods]
 
     def _why(self, group: str, pods: list[Pod]) -> str:
         causes = []
