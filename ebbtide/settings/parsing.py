@@ -47,7 +47,8 @@ VARIABLES = {variable_of(name): name for name in _KINDS}
 
 def split_flags(words: Sequence[str], own: Collection[str] = ()) -> tuple[list[Given], list[str]]:
     """Part a command line into settings and the rest. A command's `own` options hide settings of the same name."""
-    given, rest = [], []
+    given: list[Given] = []
+    rest: list[str] = []
     remaining = list(words)
     while remaining:
         word = remaining.pop(0)

@@ -87,7 +87,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "descheduling-interval": _positive,
     "expander": _expanders,
     "leader-elect-resource-name": _object_name,
-    "leader-elect-resource-namespace": lambda value: value and _object_name(value),
+    "leader-elect-resource-namespace": lambda value: _object_name(value) if value else None,
     "leader-elect-retry-period": _positive,
     "logging-format": lambda value: _choose(value, ("text", "json")),
     "max-total-unready-percentage": lambda value: _require(0 <= value <= 100, "a percentage from 0 to 100"),

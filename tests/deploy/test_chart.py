@@ -41,10 +41,15 @@ def test_groups_arguments_and_annotations_carry_over(release):
     rendered = release(
         autoscalingGroups=[{"name": "a: b", "minSize": 1, "maxSize": 10}],
         extraArgs={
-            **{"logtostderr": True, "stderrthreshold": "info", "v": 4},
-            **{"balancing-ignore-label_1": "x", "balancing-ignore-label_2": "y"},
-            **{"expendable-pods-priority-cutoff": -1000000, "scale-down-utilization-threshold": 0.7},
-            **{"skip-nodes-with-system-pods": False, "address": ":9090"},
+            "logtostderr": True,
+            "stderrthreshold": "info",
+            "v": 4,
+            "balancing-ignore-label_1": "x",
+            "balancing-ignore-label_2": "y",
+            "expendable-pods-priority-cutoff": -1000000,
+            "scale-down-utilization-threshold": 0.7,
+            "skip-nodes-with-system-pods": False,
+            "address": ":9090",
         },
         customArgs=["--dry-run"],
         expanderPriorities={"10": [".*spot.*"]},
@@ -123,8 +128,8 @@ def test_every_pods_command_line_is_understood(release):
     rendered = release(flower=FLOWER)
     for component in ("loop", "worker", "beat", "flower", "migration"):
         # Refusals come last, so this one shows that the rest was read, and starts nothing.
-        words = [sys.executable, "-m", "cli", *rendered.container(component)["args"], "--force-ds"]
-        assert "--force-ds is refused" in subprocess.run(words, capture_output=True, text=True).stderr
+        words = [sys.executable, "-m", "cli", *rendered.container(component)["args"], "--async-node-groups"]
+        assert "--async-node-groups is refused" in subprocess.run(words, capture_output=True, text=True).stderr
 
 
 @pytest.mark.parametrize(

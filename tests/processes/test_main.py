@@ -28,7 +28,7 @@ def ebbtide(*words, **options):
 )
 def test_a_mistake_on_the_command_line_is_one_line(words, message):
     # The refused flag makes sure that nothing starts, should the mistake go unnoticed.
-    result = ebbtide(*words, "--force-ds")
+    result = ebbtide(*words, "--async-node-groups")
     assert (result.returncode, result.stdout) == (2, "")
     [line] = result.stderr.splitlines()
     assert message in line

@@ -105,7 +105,7 @@ def test_kubernetes_service_links_are_not_settings():
         ("--logtostderr=maybe", {}, "true or false"),
         ("", {"EBBTIDE_SCAN_INTERVAL": "soon"}, "'soon' for EBBTIDE_SCAN_INTERVAL"),
         ("", {"EBBTIDE_DRYRUN": "true"}, "did you mean EBBTIDE_DRY_RUN?"),
-        ("", {"EBBTIDE_FORCE_DS": "true"}, "EBBTIDE_FORCE_DS is refused"),
+        ("", {"EBBTIDE_ASYNC_NODE_GROUPS": "true"}, "EBBTIDE_ASYNC_NODE_GROUPS is refused"),
     ],
 )
 def test_a_mistake_gets_a_line_that_names_it(line, environ, message):
