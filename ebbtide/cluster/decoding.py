@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 from ebbtide.cluster import kinds, objects
 from ebbtide.cluster.kinds import Kind
 from ebbtide.cluster.wire import nodes, pods, storage, workloads
-from ebbtide.cluster.wire.common import Wire
+from ebbtide.cluster.wire.common import FrozenWire, Wire
 from ebbtide.cluster.wire.shapes import decode_shape, encode_shape, shared
 
 __all__ = [
@@ -69,7 +69,7 @@ class Event(Struct):
     message: str = ""
 
 
-class _ListMetadata(Struct, rename="camel", frozen=True):
+class _ListMetadata(FrozenWire):
     resource_version: str | None = None
     next_page: str | None = msgspec.field(default=None, name="continue")
 

@@ -28,7 +28,8 @@ class _Scheduler:
         chosen = simulation.find(pod, self._nodes)
         if chosen is None:
             return False
-        queue, tried = self._queue(simulation.reach(pod) & self._nodes), []
+        queue = self._queue(simulation.reach(pod) & self._nodes)
+        tried: list[tuple[float, str]] = []
         while queue and len(tried) < MOST_NODES_TRIED:
             score, name = heapq.heappop(queue)
             if score != self._score(name):

@@ -116,6 +116,10 @@ def test_host_ports_clash_by_protocol_and_address():
 
 
 TEAM = {"namespaceSelector": {"matchLabels": {"team": "red"}}}
+NOT_OTHER, NOT_DEFAULT = (
+    {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [name]}]}
+    for name in ("other", "default")
+)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +134,10 @@ TEAM = {"namespaceSelector": {"matchLabels": {"team": "red"}}}
         # The namespace's labels are unknown, so the cautious answer is taken each way.
         ([pod("db-1", "a1", meta=ELSEWHERE)], apart(term("db", **TEAM)), "a2 b1 x"),
         ([pod("db-1", "a1", meta=ELSEWHERE)], near(term("db", **TEAM)), ""),
+        # As in kube-scheduler 1.34, a negation leaves out a namespace only in the term of a pod that is already placed.
+        ([pod("db-1", "a1", meta=ELSEWHERE)], apart(term("db", namespaceSelector=NOT_OTHER)), "a2 b1 x"),
+        ([pod("db-1", "a1", meta=ELSEWHERE)], near(term("db", namespaceSelector=NOT_OTHER)), "a1"),
+        ([pod("db-1", "a1", affinity=apart(term("web", namespaceSelector=NOT_DEFAULT)))], {}, ALL),
         ([pod("db-1", "a1", affinity=apart(term("web", ZONE)))], {}, "b1 x"),
         ([pod("db-1", "a1")], apart({"topologyKey": ZONE}), ALL),
         ([pod("db-1", "a1")], apart({"topologyKey": ZONE, "labelSelector": {}, "matchLabelKeys": ["app"]}), ALL),

@@ -27,6 +27,10 @@ class Wire(Struct, rename="camel", gc=False, omit_defaults=True):
     """Fields that a subclass does not declare are skipped without being built."""
 
 
+class FrozenWire(Struct, rename="camel", gc=False, frozen=True):
+    """A part that may be left out. msgspec shares a default only if it is frozen."""
+
+
 class Metadata(Wire, kw_only=True):
     name: str
     namespace: str = ""

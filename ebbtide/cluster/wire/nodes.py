@@ -4,7 +4,7 @@ from msgspec import field
 
 from ebbtide.cluster.objects import Node, Taint
 from ebbtide.cluster.quantity import parse_resources
-from ebbtide.cluster.wire.common import Metadata, Quantities, Time, Wire, seconds
+from ebbtide.cluster.wire.common import FrozenWire, Metadata, Quantities, Time, Wire, seconds
 
 _UNREADY_TAINTS = {f"node.kubernetes.io/{name}" for name in ("not-ready", "disk-pressure", "network-unavailable")}
 
@@ -16,7 +16,7 @@ class _Taint(Wire):
     time_added: str | None = None
 
 
-class _Spec(Wire, frozen=True):
+class _Spec(FrozenWire):
     provider_id: str = field(default="", name="providerID")
     taints: tuple[_Taint, ...] = ()
     unschedulable: bool = False
@@ -28,7 +28,7 @@ class _Condition(Wire):
     last_transition_time: Time = None
 
 
-class _Status(Wire, frozen=True):
+class _Status(FrozenWire):
     capacity: Quantities = None
     allocatable: Quantities = None
     conditions: tuple[_Condition, ...] = ()

@@ -2,7 +2,7 @@
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
-from ebbtide.cluster.wire.common import Labels, Time, Wire, seconds
+from ebbtide.cluster.wire.common import FrozenWire, Labels, Time, Wire, seconds
 from ebbtide.cluster.wire.pod_spec import ContainerStatus, PodSpec
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
 
@@ -36,7 +36,7 @@ class _Condition(Wire):
     last_transition_time: Time = None
 
 
-class _Status(Wire, frozen=True):
+class _Status(FrozenWire):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
     nominated_node_name: str = ""

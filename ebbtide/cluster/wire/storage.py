@@ -17,6 +17,7 @@ from ebbtide.cluster.selectors import NodeTerm, Requirement
 from ebbtide.cluster.wire.common import (
     MIGRATED_PROVISIONERS,
     DiskSources,
+    FrozenWire,
     LabelSelector,
     Metadata,
     NodeSelector,
@@ -28,7 +29,7 @@ from ebbtide.cluster.wire.common import (
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
-class _Phase(Wire, frozen=True):
+class _Phase(FrozenWire):
     phase: str = ""
 
 
@@ -71,7 +72,7 @@ class _Csi(Wire):
     volume_handle: str
 
 
-class _VolumeAffinity(Wire, frozen=True):
+class _VolumeAffinity(FrozenWire):
     required: NodeSelector | None = None
 
 
@@ -138,7 +139,7 @@ class WireStorageClass(Wire):
         )
 
 
-class _Count(Wire, frozen=True):
+class _Count(FrozenWire):
     count: int | None = None
 
 
@@ -147,7 +148,7 @@ class _NodeDriver(Wire):
     allocatable: _Count = _Count()
 
 
-class _CsiNodeSpec(Wire, frozen=True):
+class _CsiNodeSpec(FrozenWire):
     drivers: tuple[_NodeDriver, ...] = ()
 
 
@@ -160,7 +161,7 @@ class WireCsiNode(Wire):
         return CsiNode(name=self.metadata.name, limits=limits)
 
 
-class _CsiDriverSpec(Wire, frozen=True):
+class _CsiDriverSpec(FrozenWire):
     storage_capacity: bool = False
 
 
@@ -190,7 +191,7 @@ class WireStorageCapacity(Wire):
         )
 
 
-class _AttachmentSource(Wire, frozen=True):
+class _AttachmentSource(FrozenWire):
     persistent_volume_name: str = ""
 
 

@@ -1,7 +1,7 @@
 """Controllers, budgets, namespaces, priority classes and ConfigMaps."""
 
 from ebbtide.cluster.objects import Budget, ConfigMap, Controller, Namespace, PriorityClass, Toleration
-from ebbtide.cluster.wire.common import Labels, LabelSelector, Metadata, Wire
+from ebbtide.cluster.wire.common import FrozenWire, Labels, LabelSelector, Metadata, Wire
 from ebbtide.cluster.wire.pod_spec import PodSpec
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
 
@@ -17,7 +17,7 @@ _DAEMON_TOLERATIONS = tuple(
 _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
-class _Replicas(Wire, frozen=True):
+class _Replicas(FrozenWire):
     replicas: int | None = None
 
 
@@ -32,7 +32,7 @@ class WireController(Wire):
         )
 
 
-class _TemplateMetadata(Wire, frozen=True):
+class _TemplateMetadata(FrozenWire):
     labels: Labels = None
 
 
@@ -41,7 +41,7 @@ class _Template(Wire):
     metadata: _TemplateMetadata = _TemplateMetadata()
 
 
-class _DaemonSetSpec(Wire, frozen=True):
+class _DaemonSetSpec(FrozenWire):
     template: _Template | None = None
 
 
@@ -61,12 +61,12 @@ class WireDaemonSet(Wire):
         return daemon_set
 
 
-class _BudgetSpec(Wire, frozen=True):
+class _BudgetSpec(FrozenWire):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
-class _BudgetStatus(Wire, frozen=True):
+class _BudgetStatus(FrozenWire):
     observed_generation: int = 0
     disruptions_allowed: int = 0
     current_healthy: int = 0

@@ -115,7 +115,11 @@ class Neighbours:
         return matches(term.namespace_selector, (known.labels if known else {}) | {_NAMESPACE_NAME: namespace})
 
     def _selects(self, term: PodTerm, shape: Shape, *, when_unsure: bool) -> bool:
-        return matches(term.selector, shape.labels) and self._in_scope(term, shape.namespace, when_unsure=when_unsure)
+        """For a term of the pod that is being placed."""
+        # kube-scheduler 1.34 also tries its namespace selector on no labels, so one of only negations takes in all.
+        return matches(term.selector, shape.labels) and (
+            matches(term.namespace_selector, {}) or self._in_scope(term, shape.namespace, when_unsure=when_unsure)
+        )
 
     def _port_rule(self, port: HostPort) -> Rule:
         def clashes(cohort: Cohort) -> bool:

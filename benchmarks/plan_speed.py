@@ -1,0 +1,102 @@
+"""CPU time and memory of `ebbtide plan` beside a bare json.load of the same dump, and the CPU time of a loop's plan."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ebbtide.dumps.reading import read_dump
+from ebbtide.planner.model import Flight, Memory
+from ebbtide.planner.planning import make_plan
+from ebbtide.settings import Settings
+from tests.planner import manifests as make
+
+PODS_A_NODE = 30
+GPU = "nvidia.com/gpu"
+
+
+def cluster(size):
+    """Two dozen groups in three zones, about a third requested, by apps of 2 to 200 replicas and unequal sizes."""
+    dice = random.Random(size)
+    names = [f"node-{i}" for i in range(size)]
+    offers = [{"memory": "64Gi"} | ({GPU: "4"} if i % 24 == 0 else {}) for i in range(size)]
+    items = [
+        make.node(name, "16", group=f"group-{i % 24}", labels={make.ZONE: f"zone-{i % 3}"}, offers=offers[i])
+        for i, name in enumerate(names)
+    ]
+    items += [make.pod(f"agent-{i}", name, "100m", owner="DaemonSet") for i, name in enumerate(names)]
+    items += [make.pod(f"train-{i}", names[i], containers=[make.asking(**{GPU: "1"})]) for i in range(0, size, 24)]
+    while len(items) < size * (PODS_A_NODE + 1):
+        app, kind = f"app{len(items)}", dice.random()
+        millicores = min(int(dice.lognormvariate(4.7, 1.0)) + 10, 4000)
+        spec = {"containers": [make.asking(cpu=f"{millicores}m", memory=f"{millicores * dice.choice((1, 2, 4))}Mi")]}
+        if kind < 0.1:
+            spec["affinity"] = make.apart(make.term(app))
+        elif kind < 0.2:
+            spec["topologySpreadConstraints"] = [make.spread(app, make.ZONE, maxSkew=3)]
+        homes = dice.sample(names, min(dice.choice((2, 3, 10, 30, 200)), size))
+        items += [make.pod(f"{app}-{i}", home, **spec) for i, home in enumerate(homes)]
+        if dice.random() < 0.3:
+            items.append(make.budget(app, app, 1 + len(homes) // 4, healthy=len(homes), expected=len(homes)))
+    return items
+
+
+def write_dump(size, path):
+    path.write_text(json.dumps({"kind": "List", "items": cluster(size)}))
+
+
+def measure(command, runs):
+    """Median CPU seconds, and peak megabytes."""
+    usages = []
+    for _ in range(runs):
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        if status:
+            sys.exit(f"{command} failed")
+        usages.append(usage)
+    return statistics.median(u.ru_utime + u.ru_stime for u in usages), max(u.ru_maxrss for u in usages) >> 10
+
+
+def measure_loop(path, runs):
+    """Median CPU seconds of a plan in which every unneeded node is due, and how many those are."""
+    snapshot = read_dump([str(path)]).snapshot
+    fleet, settings, memory, seconds = make.fleet_for(snapshot), Settings(**make.NO_WAITS), Memory(), []
+    for _ in range(runs):
+        began = time.process_time()
+        _, memory = make_plan(snapshot, fleet, Flight(), memory, settings, make.NOW)
+        seconds.append(time.process_time() - began)
+    return statistics.median(seconds), len(memory.unneeded_since)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[500, 1000, 5000])
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    print("| Nodes | Unneeded | `json.load` | `ebbtide plan` | Time ratio | Memory ratio | One plan of the loop |")
+    print("|---|---|---|---|---|---|---|")
+    # A child starts with the peak memory of its parent, so all that is large happens in another process.
+    with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1, maxtasksperchild=1) as pool:
+        dump = Path(folder, "dump.json")
+        for size in options.nodes:
+            pool.apply(write_dump, (size, dump))
+            load = measure([sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", dump], options.runs)
+            plan = measure(
+                [sys.executable, "-m", "cli", "plan", "--from", dump, "--node-group-label=group", "-o", "json"],
+                options.runs,
+            )
+            loop, unneeded = pool.apply(measure_loop, (dump, options.runs))
+            costs = " | ".join(f"{seconds:.2f} s, {megabytes} MB" for seconds, megabytes in (load, plan))
+            print(
+                f"| {size} | {unneeded} | {costs} | {plan[0] / load[0]:.2f} | {plan[1] / load[1]:.2f} | {loop:.2f} s |"
+            )
+
+
+if __name__ == "__main__":
+    main()
