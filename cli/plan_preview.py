@@ -64,6 +64,8 @@ def make_preview(snapshot: Snapshot, group_labels: list[str], settings: Settings
     plan, _ = make_plan(
         snapshot, fleet, Flight(), Memory(), settings, time.time(), rebalancing=policy, preview=True, explain=explain
     )
+    for warning in plan.warnings:
+        output.warn(warning)
     return Preview(snapshot, fleet, plan)
 
 
@@ -71,7 +73,7 @@ def _warn_of_missing_groups(fleet: Fleet, labels: list[str]) -> None:
     if not fleet.group_of:
         sought = f"the label {' or '.join(labels)}" if labels else "a usual group label"
         output.warn(f"no node has {sought}, so none can go; name the label with --node-group-label=KEY")
-    elif empty := [group.id for group in fleet.groups.values() if not group.instances]:
+    elif empty := [group.id for group in fleet.groups.values() if not group.target_size]:
         output.warn(f"--nodes names {', '.join(empty)}, but no node's group label has that value")
 
 

@@ -42,6 +42,7 @@ class Loop:
         # The database's time when the last pass began to read.
         self._read_at = 0.0
         self._has_waiting_nodes = False
+        self._warnings: list[str] = []
 
     def start(self) -> None:
         for part in (self._cache, self._lease, self._triggers, self._nudges):
@@ -86,6 +87,10 @@ class Loop:
         self._read_at, self._has_waiting_nodes = reading.began_at, bool(plan.waiting) and not self._settings.dry_run
         draining = [each.node_name for each in reading.flight.departures if each.stage is Stage.DRAINING]
         self._nudges.draining = frozenset([*draining, *(verdict.node.name for verdict in plan.start)])
+        for warning in plan.warnings:
+            if warning not in self._warnings:
+                log.warning("%s", warning)
+        self._warnings = plan.warnings
         if done.changed:
             self._want("the last loop changed something")
         if plan.due is not None and plan.due > reading.at:

@@ -5,6 +5,7 @@ from functools import partial
 
 from ebbtide.cluster import api
 from ebbtide.cluster.objects import Pod
+from ebbtide.planner.rebalance.evictor import opts_out
 from models import deletions, evictions
 from models.database import Transaction
 from models.states import EvictionState
@@ -33,7 +34,7 @@ def rebalance(runtime: Runtime, refs: Refs) -> None:
 
 def _is_due(row: Eviction, pod: Pod | None, now: float) -> bool:
     is_fresh = row.state is EvictionState.PLANNED and now - row.created_at < deletions.STALE_SECONDS
-    return is_fresh and pod is not None and pod.deleted is None
+    return is_fresh and pod is not None and pod.deleted is None and not opts_out(pod)
 
 
 def _end(state_when_read: EvictionState, pod: Pod | None, tx: Transaction, row: Eviction) -> None:

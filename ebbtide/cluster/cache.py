@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ebbtide.backoff import doubling
-from ebbtide.cluster import api, decoding, kinds
+from ebbtide.cluster import api, decoding, keys, kinds
 from ebbtide.cluster.client import ApiError, Client
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.errors import EbbtideError
@@ -18,7 +18,6 @@ from ebbtide.settings import Settings
 
 log = logging.getLogger(__name__)
 
-PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 # The server ends each watch after about this long, so that a quiet cluster can be told from a dead connection.
 _WATCH_SECONDS = 30
 _SILENCE_SECONDS = _WATCH_SECONDS + 10
@@ -44,7 +43,7 @@ def _sources(settings: Settings) -> list[_Source]:
     sources = [_Source(kind, kind.path) for kind in kinds.WATCHED]
     if "priority" in settings.expander:
         path = f"/api/v1/namespaces/{settings.namespace}/configmaps"
-        sources.append(_Source(kinds.CONFIG_MAP, path, f"metadata.name={PRIORITY_CONFIG_MAP}"))
+        sources.append(_Source(kinds.CONFIG_MAP, path, f"metadata.name={keys.PRIORITY_CONFIG_MAP}"))
     return sources
 
 

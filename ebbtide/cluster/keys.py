@@ -25,5 +25,7 @@ GPU_LABELS = (
     "cluster-api/accelerator",
 )
 
+PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
+
 # Lists the marks on a node that ebbtide made, so that it never undoes anybody else's.
 OWN_MARKS = "ebbtide/marks"

@@ -98,6 +98,15 @@ def test_an_instance_stops_being_upcoming_after_the_provision_time(listed):
     assert needs_exactly_one_more(scene)
 
 
+def test_the_provision_time_does_not_run_while_the_increase_waits_to_be_sent():
+    scene = Scene(*waiting("web", 1)).group("a", 1)
+    scene.plan(promised={"a": 2}, resizing=frozenset("a"))
+    scene.change("a", target_size=2)
+    scene.plan(60)
+
+    assert scene.buys(PROVISION) == {}
+
+
 @pytest.mark.parametrize(
     "fail",
     [

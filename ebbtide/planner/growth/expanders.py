@@ -12,8 +12,6 @@ from ebbtide.cluster.objects import Pod, Resources
 from ebbtide.documents import Malformed, parse_document
 from ebbtide.errors import EbbtideError
 
-PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
-
 Priorities = list[tuple[int, re.Pattern[str]]]
 
 

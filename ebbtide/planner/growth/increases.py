@@ -47,7 +47,7 @@ def plan_growth(draft: Draft, supply: Supply) -> None:
 
 
 def _priorities(draft: Draft) -> expanders.Priorities:
-    key = f"{draft.settings.namespace}/{expanders.PRIORITY_CONFIG_MAP}"
+    key = f"{draft.settings.namespace}/{keys.PRIORITY_CONFIG_MAP}"
     try:
         return expanders.parse_priorities(draft.snapshot.config_maps.get(key))
     except Malformed as error:

@@ -26,7 +26,7 @@ def review_served(draft: Draft) -> dict[str, dict[str, Reason]]:
     review, barred = _Review(draft), {}
     homeless = {pod.key for pod in draft.pending}
     for pod in draft.unbound:
-        if not pod.unschedulable or pod.nominated_node in draft.verdicts:
+        if not pod.unschedulable or draft.plan.expected.get(pod.key) == pod.nominated_node:
             continue
         reason = review.passed_over(pod)
         misfits = review.misfits(pod, is_homeless=pod.key in homeless)

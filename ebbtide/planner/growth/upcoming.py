@@ -70,11 +70,13 @@ def _unlisted(group: Group, size: int, nodes: list[Node], draft: Draft) -> list[
     # Instances are listed in the order in which they were asked for, and before any that was given up on.
     missing = max(size - known, 0)
     kept = (hopeful + hopeless)[max(len(before) - missing, 0) :]
-    if missing:
-        draft.memory.unlisted_since[group.id] = kept = sorted(kept + [now] * (missing - len(kept)))
+    since_now = [now] * (missing - len(kept))
+    # The provision time runs from the call, and an increase may wait for the group's lock before that.
+    if remembered := sorted(kept if group.id in draft.flight.resizing else kept + since_now):
+        draft.memory.unlisted_since[group.id] = remembered
     if _is_backed_off(group, draft):
         return []
-    coming = [since for since in kept if may_come(since)]
+    coming = sorted(filter(may_come, kept + since_now))
     if coming:
         draft.wake_at(coming[0] + limit + 1)
     return coming

@@ -14,6 +14,10 @@ PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _CONFIG_SOURCE = "kubernetes.io/config.source"
 
 
+def opts_out(pod: Pod) -> bool:
+    return pod.annotations.get(keys.SAFE_TO_EVICT) in ("false", "on-completion")
+
+
 class Screen:
     def __init__(self, profile: Profile, draft: Draft) -> None:
         self._profile, self._evictor, self._draft = profile, profile.evictor, draft
@@ -32,7 +36,7 @@ class Screen:
         # A DaemonSet would put its pod straight back, whatever the policy allows.
         if is_static or shape.is_daemon or shape.unreadable or self._draft.simulation.unmodelled(pod):
             return False
-        return pod.annotations.get(keys.SAFE_TO_EVICT) not in ("false", "on-completion")
+        return not opts_out(pod)
 
     def _in_chosen_namespace(self, pod: Pod) -> bool:
         name, selector = pod.shape.namespace, self._evictor.namespaces
