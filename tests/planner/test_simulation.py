@@ -116,9 +116,9 @@ def test_host_ports_clash_by_protocol_and_address():
 
 
 TEAM = {"namespaceSelector": {"matchLabels": {"team": "red"}}}
-NOT_OTHER, NOT_DEFAULT = (
+NOT_OTHER, NOT_SHOP = (
     {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [name]}]}
-    for name in ("other", "default")
+    for name in ("other", "shop")
 )
 
 
@@ -137,7 +137,7 @@ NOT_OTHER, NOT_DEFAULT = (
         # As in kube-scheduler 1.34, a negation leaves out a namespace only in the term of a pod that is already placed.
         ([pod("db-1", "a1", meta=ELSEWHERE)], apart(term("db", namespaceSelector=NOT_OTHER)), "a2 b1 x"),
         ([pod("db-1", "a1", meta=ELSEWHERE)], near(term("db", namespaceSelector=NOT_OTHER)), "a1"),
-        ([pod("db-1", "a1", affinity=apart(term("web", namespaceSelector=NOT_DEFAULT)))], {}, ALL),
+        ([pod("db-1", "a1", affinity=apart(term("web", namespaceSelector=NOT_SHOP)))], {}, ALL),
         ([pod("db-1", "a1", affinity=apart(term("web", ZONE)))], {}, "b1 x"),
         ([pod("db-1", "a1")], apart({"topologyKey": ZONE}), ALL),
         ([pod("db-1", "a1")], apart({"topologyKey": ZONE, "labelSelector": {}, "matchLabelKeys": ["app"]}), ALL),
