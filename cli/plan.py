@@ -103,11 +103,11 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
     rows: list[Sequence[Cell]] = []
     for keys in sorted(alike.values(), key=len, reverse=True):
         pods = _few(keys, 1)
-        for group, reason in plan.unhelped[keys[0]].items():
-            rows.append([pods, group or "-", reason.message])
+        for reason in plan.unhelped[keys[0]].values():
+            rows.append([pods, reason.message])
             pods = ""
     title = "Pending pods that get no node (`ebbtide explain NAMESPACE/POD` has the details)"
-    _section(screen, title, ["pod", "group", "why not"], rows)
+    _section(screen, title, ["pod", "why not"], rows)
 
 
 def _show_rebalancing(screen: Screen, plan: Plan) -> None:

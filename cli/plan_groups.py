@@ -1,10 +1,11 @@
 """Node groups from the nodes' labels, for commands that ask no cloud."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.model import Fleet
-from ebbtide.providers.base import Group, Instance, instance_key
+from ebbtide.providers.base import Group
 from ebbtide.settings.spellings import group_bounds
 
 USUAL_LABELS = (
@@ -24,7 +25,6 @@ _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kub
 def fleet_of(nodes: Sequence[Node], labels: Sequence[str], bounds: Sequence[str]) -> Fleet:
     """A node's group is the value of the first of `labels` that it has. `bounds` are spelled MIN:MAX:ID."""
     limits = {name: (least, most) for least, most, name in map(group_bounds, bounds)}
-    instances: dict[str, dict[str, Instance]] = {name: {} for name in limits}
     group_of = {}
     for node in nodes:
         name = next(filter(None, map(node.labels.get, labels)), None)
@@ -32,10 +32,9 @@ def fleet_of(nodes: Sequence[Node], labels: Sequence[str], bounds: Sequence[str]
         if name is None or (name not in limits and any(label in node.labels for label in _CONTROL_PLANE_LABELS)):
             continue
         group_of[node.name] = name
-        instance = Instance(node.provider_id or node.name)
-        instances.setdefault(name, {})[instance_key(instance.id)] = instance
+    sizes = Counter(group_of.values())
     groups = {
-        name: Group(name, *limits.get(name, (0, NO_MAXIMUM)), target_size=len(members), instances=members)
-        for name, members in sorted(instances.items())
+        name: Group(name, *limits.get(name, (0, NO_MAXIMUM)), target_size=sizes[name])
+        for name in sorted(sizes.keys() | limits.keys())
     }
     return Fleet(groups, group_of)

@@ -95,6 +95,6 @@ def _warnings(found: _Found) -> list[str]:
         if len(namespaces - {"kube-system"}) <= 1:
             warnings.append(
                 f"the dump has pods only in {' and '.join(sorted(namespaces))}; "
-                "without --all-namespaces, `kubectl cluster-info dump` leaves the others out and nodes look idle"
+                "if `kubectl cluster-info dump` ran without --all-namespaces, nodes look idler than they are"
             )
     return warnings

@@ -42,7 +42,8 @@ def contents_of(file: str) -> bytes:
 def _bounded(stream: BinaryIO) -> bytes:
     # A file arrives in one piece, which `join` hands on without a copy. A pipe has no size.
     expected = os.fstat(stream.fileno()).st_size
-    pieces, size = [], 0
+    pieces: list[bytes] = []
+    size = 0
     while max(size, expected) <= MAX_FILE_BYTES:
         if not (piece := stream.read(max(expected - size, _CHUNK_BYTES))):
             return b"".join(pieces)

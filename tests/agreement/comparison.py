@@ -14,7 +14,7 @@ from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.model import Fleet, Flight, Memory
 from ebbtide.planner.planning import make_plan
 from ebbtide.planner.simulation import Simulation
-from ebbtide.providers.base import Group, Instance
+from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
 from tests.agreement.case import CORDON
 
@@ -59,9 +59,7 @@ def planner_accepts(snapshot, drained, destination):
         node if node.name in (destination, drained) else replace(node, allocatable=node.allocatable | {"pods": 0})
         for node in snapshot.nodes
     ]
-    fleet = (
-        Fleet({"g": Group("g", 0, 1, 1, {drained: Instance(drained)})}, {drained: "g"}) if drained else Fleet({}, {})
-    )
+    fleet = Fleet({"g": Group("g", 0, 1, 1)}, {drained: "g"}) if drained else Fleet({}, {})
     snapshot = dataclasses.replace(snapshot, nodes=nodes)
     plan, _ = make_plan(snapshot, fleet, Flight(), Memory(), SETTINGS, probe.created + 60, preview=True)
     moves = [move for verdict in plan.verdicts if verdict.unneeded for move in verdict.moves]
@@ -82,4 +80,4 @@ def snapshot_before(answer):
 
 def _in_service(node):
     taints = [taint for taint in node["spec"]["taints"] if taint["key"] not in (HARD_TAINT, CORDON["key"])]
-    return node | {"spec": {"taints": taints, "providerID": node["metadata"]["name"]}}
+    return node | {"spec": {"taints": taints}}

@@ -2,12 +2,14 @@ from tests.agreement.comparison import Tally
 from tests.agreement.generator import THEMES, generate
 from tests.agreement.oracle import ask_scheduler
 
-CASES = 150
+CASES = 120
+# Rare corners: an honoured taint on the drained node, and a negated namespace selector.
+RARE_SEEDS = (1025, 4776)
 
 
 def test_the_planner_accepts_exactly_the_nodes_that_the_real_scheduler_does():
     tally = Tally()
-    for answer in ask_scheduler([generate(seed) for seed in range(CASES)]):
+    for answer in ask_scheduler([generate(seed) for seed in (*range(CASES), *RARE_SEEDS)]):
         tally.add(answer)
 
     assert tally.disagreements == []
