@@ -39,7 +39,7 @@ class Histogram:
     def observe(self, tx: Transaction, value: float, **labels: str) -> None:
         """Only the narrowest bucket is stored, so an observation changes two rows."""
         index = bisect_left(self.bounds, value)
-        tx.count(self.name, le=str(self.bounds[index]) if index < len(self.bounds) else "inf", **labels)
+        tx.count(self.name, 1, le=str(self.bounds[index]) if index < len(self.bounds) else "inf", **labels)
         tx.count(self.name, max(value, 0.0), le=SUM, **labels)
 
 
@@ -64,7 +64,7 @@ def deletion_moved(tx: Transaction, row: Deletion) -> None:
     elif row.state is State.DELETED and row.reason == Cause.UNREGISTERED:
         tx.count(Total.UNREGISTERED_REMOVED)
     elif row.state is State.DELETED:
-        tx.count(Total.SCALED_DOWN, reason=row.reason, **_gpu_labels(tx, row.node_group))
+        tx.count(Total.SCALED_DOWN, 1, reason=row.reason, **_gpu_labels(tx, row.node_group))
         DELETION_SECONDS.observe(tx, tx.now - row.created_at)
 
 
@@ -81,7 +81,7 @@ def scale_up_moved(tx: Transaction, row: ScaleUp, before: GrowthState, message: 
     if (before, row.state) == (GrowthState.CALLING, GrowthState.PROVISIONING):
         tx.count(Total.SCALED_UP, row.delta, **_gpu_labels(tx, row.node_group))
     elif is_setback(before, row.state) and not row.taken_back:
-        tx.count(Total.FAILED_SCALE_UPS, reason=failure_reason(message), **_gpu_labels(tx, row.node_group))
+        tx.count(Total.FAILED_SCALE_UPS, 1, reason=failure_reason(message), **_gpu_labels(tx, row.node_group))
 
 
 def is_setback(before: GrowthState | None, after: GrowthState) -> bool:

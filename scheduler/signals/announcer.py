@@ -63,18 +63,19 @@ class Announcer:
         places = {name: stored.get(name, (0.0, 0)) for name in row_events.READERS}
         queues: dict[str, deque[Event]] = {name: deque() for name in (*places, "plan")}
         reached, stored = dict(places), dict(places)
-        poll_at = 0.0
-        seen: Pass | None = None
-        while self._lease.held and self._lease.term == term:
+        poll_at = polled_for = planned_for = 0.0
+        while (done := self._activity.latest) and self._lease.term == term:
             if time.monotonic() >= poll_at:
                 places |= {name: place for name, place in reached.items() if not queues[name]}
                 if places != stored:
                     self._store(stored := dict(places))
-                is_behind = self._read(queues, reached)
+                # While nothing is under way, only a new pass can have added rows.
+                is_behind = (polled_for != done.reading.at or _is_under_way(done)) and self._read(queues, reached)
+                polled_for = 0.0 if is_behind or any(queues.values()) else done.reading.at
                 poll_at = time.monotonic() + (_POLL_SECONDS / 10 if is_behind else _POLL_SECONDS)
-            if not queues["plan"] and (done := self._activity.latest) and done is not seen:
+            if not queues["plan"] and planned_for != done.reading.at:
                 queues["plan"].extend(self._plans.page(done))
-                seen = None if queues["plan"] else done
+                planned_for = 0.0 if queues["plan"] else done.reading.at
             if not any(queues.values()):
                 time.sleep(max(poll_at - time.monotonic(), 0))
             for queue in filter(None, queues.values()):
@@ -119,3 +120,8 @@ class Announcer:
         if time.monotonic() >= self._complain_after:
             self._complain_after = time.monotonic() + _COMPLAINT_SECONDS
             log.warning("cannot send Events: %s", error, exc_info=not isinstance(error, EbbtideError))
+
+
+def _is_under_way(done: Pass) -> bool:
+    flight = done.reading.flight
+    return bool(done.changed or flight.departures or flight.resizing or done.reading.provisioning)
