@@ -65,8 +65,7 @@ def _trouble(row: ScaleUp, group: Group, now: float, settled_before: float) -> s
         return group.launch_error
     if now > (row.deadline_at or 0):
         return f"timed out with {len(row.registered)} of {row.delta} nodes registered"
-    listed = sum(instance.state is not InstanceState.DELETING for instance in group.instances.values())
-    if not starting and group.target_size <= listed and (row.settles_at or 0) <= settled_before:
+    if not starting and group.target_size <= group.live and (row.settles_at or 0) <= settled_before:
         return f"the group's size is {group.target_size}, so no more instances will come"
     return ""
 

@@ -37,7 +37,7 @@ def gather(runtime: Runtime, refs: messages.Refs) -> None:
             return
         seconds = claim.settings.node_deletion_batcher_interval
         try:
-            joined = window.join(runtime.redis, claim.group_id, [row.id for row in rows], seconds)
+            joined = _join(runtime, claim.group_id, [row.id for row in rows], seconds)
         except RedisError as error:
             raise EbbtideError(f"cannot join the batch window in Redis: {error}") from error
         if joined.opened or not joined.seconds_left:
@@ -45,6 +45,19 @@ def gather(runtime: Runtime, refs: messages.Refs) -> None:
             messages.send(Task.FLUSH, claim.group_id, label=label, countdown=joined.seconds_left)
         for row in rows:
             claim.then(row, outcomes.wait(joined.seconds_left + _FLUSH_SLACK_SECONDS, "the batch window to close"))
+
+
+def _join(runtime: Runtime, group_id: str, ids: list[int], seconds: float) -> window.Joined:
+    joined = window.join(runtime.redis, group_id, ids, seconds)
+    if joined.opened or joined.seconds_left:
+        return joined
+    with runtime.database.read() as tx:
+        members = [row for row in deletions.open_rows(tx, group=group_id) if row.phase is Phase.WINDOW]
+    if not members or any(tx.now >= row.state_since + seconds for row in members):
+        return joined
+    # Whoever opened this window was called off, and nobody flushed it. These nodes have not had their wait.
+    window.take(runtime.redis, group_id)
+    return window.join(runtime.redis, group_id, [row.id for row in members], seconds)
 
 
 def flush(runtime: Runtime, group_id: str) -> None:

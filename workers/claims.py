@@ -17,7 +17,7 @@ from sqlalchemy import select, update
 from ebbtide.errors import EbbtideError
 from ebbtide.providers.base import Provider
 from models import loops
-from models.database import Transaction
+from models.database import DatabaseUnavailable, Transaction
 from models.states import Phase
 from models.tables import Deletion, Eviction, MarkChange, NodeGroup, ScaleUp
 from workers import group_lock, messages
@@ -30,6 +30,10 @@ R = TypeVar("R", Deletion, ScaleUp, Eviction, MarkChange)
 CLAIM_SECONDS = 6.0
 # The holder stops sending this long before anybody else may start.
 _MARGIN_SECONDS = 1.0
+# Every request has a time-out, but a credential plugin has none. A step that hangs in one loses its claim.
+_LONGEST_STEP_SECONDS = 600.0
+# How long a cloud's reply is kept in memory for a database that is away.
+_REPLY_SECONDS = 300.0
 
 
 class Withheld(Exception):
@@ -94,13 +98,16 @@ class Claim(Generic[R]):
         return group
 
     def renew(self, tx: Transaction) -> None:
+        if tx.now > self.at + _LONGEST_STEP_SECONDS:
+            return
         kind = self._kind
         self._versions = {row_id: self._versions[row_id] for row_id in self.held_ids(tx)}
         until = tx.now + CLAIM_SECONDS
         tx.session.execute(update(kind).where(kind.id.in_(self._versions)).values(next_step_at=until))
         if self._token and self._has_lock(tx, group := tx.session.get_one(NodeGroup, self.group_id)):
             group.lock_expires_at = until
-        if loops.leased(tx):
+        if mandate := self.runtime.mandate(tx):
+            self.mandate = mandate
             tx.after_commit.append(lambda: setattr(self, "_good_until", tx.began + CLAIM_SECONDS - _MARGIN_SECONDS))
 
     def then(self, row: R, change: Callable[[Transaction, R], None]) -> None:
@@ -127,7 +134,7 @@ class Claim(Generic[R]):
                 yield
             except Exception as error:
                 self.blame(self.undecided(), error)
-            self._finish(on_stored)
+            self._finish_patiently(on_stored)
         finally:
             self.runtime.heartbeat.remove(self)
 
@@ -150,6 +157,18 @@ class Claim(Generic[R]):
 
     def _has_lock(self, tx: Transaction, group: NodeGroup) -> bool:
         return group.lock_token == self._token and group.lock_expires_at > tx.now
+
+    def _finish_patiently(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
+        """Anything else can be learned again, but that a cloud accepted a call is known only from its reply."""
+        patience = _REPLY_SECONDS if self._token and self._epilogues else 0.0
+        give_up_at = time.monotonic() + patience
+        while True:
+            try:
+                return self._finish(on_stored)
+            except DatabaseUnavailable:
+                if time.monotonic() >= give_up_at:
+                    raise
+                time.sleep(0.25)
 
     def _finish(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
         with self.runtime.database.write() as tx:

@@ -7,7 +7,7 @@ from functools import partial
 from sqlalchemy import select, update
 
 from ebbtide.backoff import doubling
-from ebbtide.providers.base import Group, InstanceState, Provider, instance_key
+from ebbtide.providers.base import Group, InstanceState, Provider
 from models import deletions
 from models.database import Transaction
 from models.states import CallOutcome, Phase, State
@@ -25,7 +25,7 @@ def is_awaited(row: Deletion) -> bool:
 
 
 def is_alive(row: Deletion, group: Group) -> bool:
-    instance = group.instances.get(instance_key(row.provider_id))
+    instance = group.find(row.provider_id)
     return instance is not None and instance.state is not InstanceState.DELETING
 
 
@@ -40,9 +40,25 @@ def accept(tx: Transaction, row: Deletion, pause: float = 0.0) -> None:
     deletions.wait(tx, row, pause, "the instance to go", Phase.ACCEPTED)
 
 
+def resume_waiting(limit: float, tx: Transaction, row: Deletion) -> None:
+    message = "the instance is going after all, so the node stays closed"
+    deletions.move(tx, row, State.DELETING, message, phase=Phase.ACCEPTED, within=limit)
+    row.outcome = ""
+
+
+def accept_late(tx: Transaction, deletion_ids: set[int], limit: float) -> None:
+    """For a reply that outlived its worker's claim. Whoever has the rows now must not call again, or reopen."""
+    rows = tx.session.scalars(select(Deletion).where(Deletion.id.in_(deletion_ids), Deletion.finished_at.is_(None)))
+    for row in rows.all():
+        if row.state is State.ROLLING_BACK:
+            resume_waiting(limit, tx, row)
+        accept(tx, row)
+        deletions.fence(row)
+
+
 def record_members(tx: Transaction, batch_id: int, deletion_ids: list[int], outcome: CallOutcome) -> None:
     members = update(BatchMember).where(BatchMember.batch_id == batch_id, BatchMember.deletion_id.in_(deletion_ids))
-    tx.session.execute(members.values(outcome=outcome))
+    tx.session.execute(members.where(BatchMember.outcome != CallOutcome.ACCEPTED).values(outcome=outcome))
 
 
 def latest_batches(tx: Transaction, rows: Sequence[Deletion]) -> dict[int | None, Batch]:
@@ -97,10 +113,9 @@ def _try_again(error: str, tx: Transaction, row: Deletion) -> None:
 def _keep_watching(group: Group, pause: float, tx: Transaction, row: Deletion) -> None:
     if row.phase is Phase.UNSURE and not is_alive(row, group):
         accept(tx, row)
-    if instance_key(row.provider_id) not in group.instances:
+    if (instance := group.find(row.provider_id)) is None:
         deletions.move(tx, row, State.DELETED, "the instance is gone")
     elif row.state is State.DELETING and row.phase is Phase.ACCEPTED and outcomes.is_overdue(row, tx.now):
-        state = group.instances[instance_key(row.provider_id)].state
-        outcomes.give_up_waiting(tx, row, f"the cloud accepted the call, but the instance is still {state}")
+        outcomes.give_up_waiting(tx, row, f"the cloud accepted the call, but the instance is still {instance.state}")
     else:
         outcomes.wait(pause, "the instance to go" if row.phase is Phase.ACCEPTED else "the call to settle")(tx, row)

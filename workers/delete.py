@@ -18,6 +18,8 @@ from workers.runtime import Mandate, Runtime
 
 Members = list[tuple[Deletion, Target]]
 
+_LOOK_SECONDS = 30.0
+
 
 def delete(runtime: Runtime, group_id: str) -> None:
     with runtime.database.read() as tx:
@@ -36,8 +38,11 @@ def delete(runtime: Runtime, group_id: str) -> None:
         if not (rows := outcomes.cleared_to_go_on(claim, Task.DELETE)):
             return
         group = claim.provider.read(group_id)
+        looked_at = claim.now()
         members = second_look.passing(claim, rows, group)
         with runtime.database.write() as tx:
+            if tx.now > looked_at + _LOOK_SECONDS:
+                raise Withheld("the second look took too long to be trusted")
             members = _within_minimum(tx, claim, members, group)
             batch = _record_batch(tx, claim, members) if members else None
         if batch:
@@ -108,6 +113,8 @@ def _call(claim: Claim[Deletion], group: Group, batch: Batch, members: Members) 
         else:
             counts.BATCH_SIZE.observe(tx, batch.size)
         confirm.record_members(tx, batch.id, accepted, CallOutcome.ACCEPTED)
+        if lost := set(accepted) - claim.held_ids(tx):
+            confirm.accept_late(tx, lost, claim.settings.max_node_deletion_time)
 
     claim.finally_record(record_reply)
     pause = confirm.shortest_poll(claim.provider)

@@ -147,7 +147,9 @@ def _after_evictions(each: _Drain, settings: Settings, now: float) -> outcomes.C
             refused.append(record)
             continue
         stopping.append(pod)
-        began = (record and (record.evicted_at or record.updated_at)) or since
+        # Somebody else may have deleted it, at any time in the drain.
+        deleted_at = min(pod.deleted - pod.shape.grace_seconds, now) if pod.deleted else now
+        began = (record and record.evicted_at) or max(since, deleted_at)
         allowed = drain_limits.grace_seconds(pod, settings) + STOP_SLACK_SECONDS
         # No kubelet will confirm a stop on an unready node, so there the pod is waited out instead.
         if each.sight.node.ready and now > began + allowed:

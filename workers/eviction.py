@@ -49,11 +49,15 @@ def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
     sent: list[tuple[Job, EvictionState, Future[EvictionReply]]] = []
     while remaining or sent:
         with claim.runtime.database.write() as tx:
-            for (_, row), before, reply in sent:
-                _record_reply(tx, row, before, reply)
+            held = claim.held_ids(tx)
+            for (owner_id, row), before, reply in sent:
+                if owner_id in held:
+                    _record_reply(tx, row, before, reply)
+                else:
+                    _record_late_reply(tx, row.id, reply)
             troubled = {job[1].node_name for job, _, _ in sent if _holds_up_others(job[1])}
             remaining = [ranks for ranks in remaining if ranks[0][0][1].node_name not in troubled]
-            intents = _record_intents(tx, claim, [job for ranks in remaining for job in ranks.pop(0)])
+            intents = _record_intents(tx, claim, [job for ranks in remaining for job in ranks.pop(0) if job[0] in held])
         remaining = [ranks for ranks in remaining if ranks] if intents else []
         replies = claim.runtime.each(partial(_send, claim), [job for job, _ in intents])
         sent = [(job, before, reply) for (job, before), reply in zip(intents, replies, strict=True)]
@@ -63,8 +67,7 @@ def _record_intents(tx: Transaction, claim: Claim[C], jobs: list[Job]) -> list[t
     mandate = claim.runtime.mandate(tx) if jobs else None
     if mandate is None or mandate.paused:
         return []
-    held = claim.held_ids(tx)
-    intents = [(job, job[1].state) for job in jobs if job[0] in held]
+    intents = [(job, job[1].state) for job in jobs]
     for (_, row), _ in intents:
         row.attempts += 1
         _store(tx, row, EvictionState.REQUESTED)
@@ -73,8 +76,14 @@ def _record_intents(tx: Transaction, claim: Claim[C], jobs: list[Job]) -> list[t
 
 def _send(claim: Claim[C], job: Job) -> EvictionReply:
     owner_id, row = job
-    client, check = claim.runtime.client, partial(claim.check, owner_id)
-    return api.evict(client, row.namespace, row.pod_name, row.pod_uid, row.grace_seconds, check)
+
+    def check() -> None:
+        claim.check(owner_id)
+        # The heartbeat keeps this current while a long rank waits on the rate limit.
+        if claim.mandate.paused:
+            raise Withheld("ebbtide was paused")
+
+    return api.evict(claim.runtime.client, row.namespace, row.pod_name, row.pod_uid, row.grace_seconds, check)
 
 
 def _record_reply(tx: Transaction, row: Eviction, before: EvictionState, sent: Future[EvictionReply]) -> None:
@@ -86,7 +95,16 @@ def _record_reply(tx: Transaction, row: Eviction, before: EvictionState, sent: F
     if reply.message:
         budget = _BUDGET.match(reply.message)
         row.error, row.budget = reply.message, budget[1] if budget else ""
-    _store(tx, row, _STATES.get(reply.answer, EvictionState.REQUESTED))
+    # The pod is gone because the request before this one, which got no answer, took effect.
+    was_ours = reply.answer is Answer.GONE and before is EvictionState.REQUESTED
+    _store(tx, row, EvictionState.EVICTED if was_ours else _STATES.get(reply.answer, EvictionState.REQUESTED))
+
+
+def _record_late_reply(tx: Transaction, row_id: int, sent: Future[EvictionReply]) -> None:
+    """Another step has the row now, and knows more, unless this is news of an eviction."""
+    stored = tx.session.get_one(Eviction, row_id)
+    if not sent.exception() and sent.result().answer is Answer.EVICTED and stored.state is not EvictionState.EVICTED:
+        evictions.move(tx, stored, EvictionState.EVICTED)
 
 
 def _store(tx: Transaction, row: Eviction, state: EvictionState) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from sqlalchemy import update
 
 from ebbtide.backoff import doubling
-from ebbtide.providers.base import Group, InstanceState, Refused
+from ebbtide.providers.base import Group, Refused
 from ebbtide.settings import Settings
 from models import scale_ups
 from models.database import Transaction
@@ -66,8 +66,7 @@ def may_be_behind(tx: Transaction, claim: Claim[ScaleUp], group: Group, expected
     """Whether a read that followed our last change closely looks as if it had missed it."""
     if claim.at > claim.locked_group(tx).changed_at + claim.provider.settle_seconds:
         return False
-    listed = sum(instance.state is not InstanceState.DELETING for instance in group.instances.values())
-    return expected not in (None, group.target_size) or listed > len(second_look.live_instances(tx, group))
+    return expected not in (None, group.target_size) or group.live > len(second_look.live_instances(tx, group))
 
 
 def _increase(claim: Claim[ScaleUp], row: ScaleUp, group: Group) -> None:

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 
+from ebbtide.backoff import doubling
 from ebbtide.cluster import api, marks
 from ebbtide.cluster.marks import Mark
 from ebbtide.cluster.objects import Node
@@ -17,6 +18,7 @@ from workers.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
+_URGENT_TRIES = 6
 _SOFT = frozenset({Mark.SOFT_TAINT})
 _REOPENING = (MarkAction.REOPEN, MarkAction.TAKE_OVER)
 
@@ -24,7 +26,7 @@ _REOPENING = (MarkAction.REOPEN, MarkAction.TAKE_OVER)
 def mark(runtime: Runtime, refs: Refs) -> None:
     if not (claim := claims.take(runtime, lambda tx, _: claims.matching(tx, MarkChange, refs))):
         return
-    with claim.running(_drop_failed):
+    with claim.running(_retry_or_drop):
         running: set[str] = set()
         if any(row.action in _REOPENING for row in claim.rows):
             instances = claim.provider.read(claim.group_id).instances
@@ -75,7 +77,11 @@ def _drop(tx: Transaction, row: MarkChange) -> None:
     tx.session.delete(row)
 
 
-def _drop_failed(tx: Transaction, row: MarkChange, error: Exception) -> None:
-    """The next loop asks again, if there is still a need."""
+def _retry_or_drop(tx: Transaction, row: MarkChange, error: Exception) -> None:
+    """The next loop asks again, if there is still a need. One that drains wait for is first retried for a while."""
     log.warning("%s failed: %s", row.action, error, extra={"node": row.node_name, "group": row.node_group})
-    _drop(tx, row)
+    row.errors += 1
+    if row.urgent and row.errors < _URGENT_TRIES:
+        row.next_step_at = tx.now + doubling(0.5, row.errors, 8.0)
+    else:
+        _drop(tx, row)

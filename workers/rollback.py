@@ -7,9 +7,10 @@ from sqlalchemy import select
 
 from ebbtide.cluster import api, marks
 from ebbtide.cluster.objects import Node, Pod
+from ebbtide.providers.base import MarksInstances
 from models import deletions, evictions
 from models.database import Transaction
-from models.states import EvictionState, Phase, State
+from models.states import EvictionState, State
 from models.tables import Deletion, Eviction
 from workers import claims, confirm, outcomes, sight
 from workers.claims import Claim
@@ -47,13 +48,17 @@ def _with_running_instance(claim: Claim[Deletion]) -> list[Deletion]:
     """Asked even of a node that was never in a batch: a database restored from a backup would not know."""
     if not claim.undecided():
         return []
-    group = claim.provider.read(claim.group_id)
+    provider = claim.provider
+    group = provider.read(claim.group_id)
+    spared = [row for row in claim.undecided() if row.batch_id and confirm.is_alive(row, group)]
+    if spared and isinstance(provider, MarksInstances):
+        provider.unmark(group.id, [row.provider_id for row in spared], partial(claim.check, spared[0].id))
     for row in claim.undecided():
         if confirm.is_alive(row, group):
             if not deletions.has_node(row):
                 claim.then(row, _end)
         elif row.calls:
-            claim.then(row, partial(_resume_waiting, claim.settings.max_node_deletion_time))
+            claim.then(row, partial(confirm.resume_waiting, claim.settings.max_node_deletion_time))
         else:
             claim.then(row, outcomes.vanish("somebody else removed the instance"))
     return claim.undecided()
@@ -81,9 +86,3 @@ def _end(tx: Transaction, row: Deletion) -> None:
 def _give_up(tx: Transaction, row: Deletion) -> None:
     why = f"{row.outcome}; the rollback ran out of time waiting for {row.waiting_for}, and is left to the loop"
     deletions.move(tx, row, State.FAILED, why)
-
-
-def _resume_waiting(limit: float, tx: Transaction, row: Deletion) -> None:
-    message = "the instance is going after all, so the node stays closed"
-    deletions.move(tx, row, State.DELETING, message, phase=Phase.ACCEPTED, within=limit)
-    row.outcome = ""

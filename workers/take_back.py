@@ -24,7 +24,9 @@ def take_back(runtime: Runtime, refs: messages.Refs) -> None:
         group = claim.provider.read(claim.group_id)
         registered = {instance_key(node.provider_id) for node in api.list_all(runtime.client, kinds.NODE)}
         with runtime.database.read() as tx:
-            if grow.may_be_behind(tx, claim, group):
+            # An increase whose reply was lost learns its outcome from the size, which must not change first.
+            unsure = any(other.state is GrowthState.CALLING for other in scale_ups.open_rows(tx, group=group.id))
+            if unsure or grow.may_be_behind(tx, claim, group):
                 claim.then(row, grow.again_in(confirm.shortest_poll(claim.provider)))
                 return
             size = _size_without(tx, row, group)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ebbtide.cluster.objects import Node
 from ebbtide.errors import EbbtideError
@@ -125,3 +125,11 @@ class Provider(Protocol):
 
     def rivals(self) -> list[str]:
         """Whatever else in the cloud changes these groups, each with how to stop it."""
+
+
+@runtime_checkable
+class MarksInstances(Protocol):
+    """A provider whose `delete` marks instances first, and leaves the marks behind if it is cut short."""
+
+    def unmark(self, group_id: str, instance_ids: Sequence[str], permit: Permit) -> None:
+        """Clear our marks from instances that stay. Called only once the last `delete` of them has settled."""

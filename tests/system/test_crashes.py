@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from ebbtide.cluster import keys
+from ebbtide.providers.base import InstanceState
 from sandbox.faults import DELETE, Fault
 from sandbox.manifests import pod_spec
 from tests.system.scenes import NO_SECOND_TRY, annotate, await_clean_end, await_rows, marks_on, spare_room
@@ -197,3 +198,43 @@ def test_the_database_of_another_cluster_is_refused(world, installation):
     assert "belongs to another cluster" in child.output()
     assert "Traceback" not in child.output()
     assert installation.deletions() == []
+
+
+def test_a_reply_that_comes_after_its_workers_claim_still_stops_a_second_call(world, installation, redis_url):
+    (node,) = world.group("a", 1)
+    world.set_cloud_timeout(30)
+    hold = world.cloud.faults.hold(DELETE, applied=True)
+    world.cloud.instance(node).lingers = True
+    _, frozen = start_apart(installation)
+    hold.wait()
+    frozen.freeze()
+    # A cloud whose lists lag shows the instance as it was.
+    world.cloud.instance(node).state = InstanceState.RUNNING
+    hold.release()
+    installation.worker("actions")
+    await_rows(world, installation, [node], waiting_for="the call to settle")
+
+    frozen.thaw()
+
+    await_rows(world, installation, [node], phase="accepted")
+    world.cloud.let_go(node)
+    await_clean_end(world, installation, [node])
+    assert installation.query("SELECT outcome FROM batch_members") == [{"outcome": "accepted"}]
+
+
+def test_a_worker_frozen_in_an_eviction_leaves_its_successors_record_alone(world, installation, redis_url, api_proxy):
+    spare_room(world)
+    (node,) = world.group("a", 1)
+    world.app("web", [node])
+    hold = api_proxy.hold("POST .*/eviction")
+    _, frozen = start_apart(installation)
+    hold.wait()
+    frozen.freeze()
+    installation.worker("actions")
+    await_clean_end(world, installation, [node])
+
+    hold.release()
+    frozen.thaw()
+
+    world.settle(2)
+    assert installation.query("SELECT state, attempts FROM evictions") == [{"state": "evicted", "attempts": 2}]

@@ -124,7 +124,8 @@ def test_no_pod_is_evicted_until_the_whole_plan_is_tainted(world, installation, 
     spare_room(world)
     nodes = world.group("a", 6)
     world.app("web", nodes, stop_seconds=1)
-    hold = api_proxy.hold("PATCH /api/v1/nodes/")
+    api_proxy.refuse(f"PATCH /api/v1/nodes/{nodes[-1]}", status=500, times=1)
+    hold = api_proxy.hold(f"PATCH /api/v1/nodes/{nodes[-1]}")
 
     installation.run(max_drain_parallelism=2, max_bulk_soft_taint_count=1, scale_down_unneeded_time="0s")
 

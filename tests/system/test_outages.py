@@ -78,6 +78,7 @@ def test_doubled_and_late_messages_two_beats_and_two_loops_do_nothing_twice(
 def test_nothing_destructive_happens_while_the_database_is_away(world, installation, postgres_url, postgres_server):
     spare_room(world)
     (answered,) = world.group("a", 1)
+    world.set_cloud_timeout(60)
     hold = world.cloud.faults.hold(DELETE, applied=True)
     installation.run(node_delete_delay_after_taint="3s")
     await_rows(world, installation, [answered], state="draining")
@@ -95,6 +96,9 @@ def test_nothing_destructive_happens_while_the_database_is_away(world, installat
     postgres_server.start()
 
     await_clean_end(world, installation, [answered, used, empty])
+    assert installation.query("SELECT outcome FROM deletion_batches WHERE node_group = 'a'") == [
+        {"outcome": "accepted"}
+    ]
 
 
 def test_a_stale_cache_plans_nothing_and_catches_up(world, installation, api_proxy):

@@ -80,6 +80,12 @@ class ClusterApi:
             raise
         return errors
 
+    def unmark(self, group_id: str, instance_ids: Sequence[str], permit: Permit) -> None:
+        fleet = self._fleet(group_id)
+        for machine in filter(None, map(fleet.find_alive, instance_ids)):
+            if machine.metadata.annotations.get(fleet.mark, "").startswith(OWN_MARK):
+                self._api.annotate(machine, fleet.mark, None, permit)
+
     def resize(self, group: Group, size: int, permit: Permit) -> None:
         check_size(group, size)
         if size != group.target_size:
