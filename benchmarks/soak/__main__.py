@@ -28,7 +28,7 @@ from sandbox.world import World
 
 GROUPS = ("a", "b", "c", "d")
 APPS = {"web": ("Deployment", 500), "api": ("Deployment", 900), "db": ("StatefulSet", 700), "jobs": ("Deployment", 300)}
-MOST_NODES = 30
+MOST_NODES = 20
 CALM_SECONDS = 300
 
 
@@ -45,8 +45,8 @@ def build(world):
 
 def change_the_cluster(dice, world, faults):
     """Workloads swell and shrink, and somebody keeps adding nodes, so that there is always work in flight."""
-    if dice.random() < 0.2:
-        world.scale(dice.choice(sorted(APPS)), dice.choice([2, 4, 6, 10, 24]))
+    if dice.random() < 0.15:
+        world.scale(dice.choice(sorted(APPS)), dice.choice([2, 2, 4, 4, 6, 10, 20, 50]))
     if len(world.nodes) < MOST_NODES and dice.random() < 0.4:
         (node,) = world.cloud.add_running(world.cloud.groups[dice.choice(GROUPS)], 1)
         if dice.random() < 0.15:

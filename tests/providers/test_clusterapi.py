@@ -49,6 +49,17 @@ def test_a_stale_mark_of_ours_is_cleared_before_another_machine_is_deleted(capi)
     assert (capi.marked("apple"), capi.alive("apple")) == ([wanted], [kept, reopened])
 
 
+def test_a_rollback_clears_the_mark_that_a_crash_left(capi):
+    group_id = capi.add_group("apple", 2)
+    provider, ids = capi.open(), capi.alive("apple")
+    with pytest.raises(Expired):
+        delete(provider, group_id, ids[:1], dying_after(1))
+
+    provider.unmark(group_id, ids, allow)
+
+    assert (capi.marked("apple"), capi.alive("apple")) == ([], ids)
+
+
 def test_a_retry_from_a_stale_read_does_not_lower_again(capi):
     group_id = capi.add_group("apple", 3)
     provider, ids = capi.open(), capi.alive("apple")

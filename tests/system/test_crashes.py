@@ -202,7 +202,7 @@ def test_the_database_of_another_cluster_is_refused(world, installation):
 
 def test_a_reply_that_comes_after_its_workers_claim_still_stops_a_second_call(world, installation, redis_url):
     (node,) = world.group("a", 1)
-    world.set_cloud_timeout(30)
+    world.set_cloud_timeout(120)
     hold = world.cloud.faults.hold(DELETE, applied=True)
     world.cloud.instance(node).lingers = True
     _, frozen = start_apart(installation)
