@@ -21,6 +21,7 @@ _SHARED_MODULES = (
     "scheduler.tasks",
     "scheduler.preflight",
     "celery.apps.worker",
+    "celery.backends.base",
     "celery.beat",
     "celery.concurrency.thread",
     "celery.worker.consumer",

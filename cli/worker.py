@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def serve(settings: Settings, role: str, concurrency: int | None = None) -> int:
-    from celery.apps.worker import Worker
+    from celery.apps.worker import Worker, install_worker_term_handler
 
     from workers import queues
     from workers.app import app
@@ -61,6 +61,11 @@ def serve(settings: Settings, role: str, concurrency: int | None = None) -> int:
         def setup_logging(self) -> bool:
             logs.configure(settings)
             return True
+
+        def install_platform_tweaks(self, worker: Worker) -> None:
+            """Celery's own handlers print beside the log, and re-execute the command line on SIGHUP."""
+            for name in ("SIGTERM", "SIGINT"):
+                install_worker_term_handler(worker, sig=name, verbose=False)
 
         def set_process_status(self, info: str) -> None:
             """Celery's title would repeat the command line, and any password on it."""

@@ -68,6 +68,8 @@ def test_the_service_account_can_scale_down_scale_up_and_rebalance(world, instal
     world.until(lambda: installation.deletions("deleted") and len(world.running("idle")) == 2, "the scale-down")
     world.until(lambda: len(world.running("big")) == 2, "the scale-up")
     world.until(lambda: empty in map(manifests.node_of, world.running("piled")), "the rebalance")
+    signals = {("create", "events"), ("update", "leases"), ("patch", "configmaps"), ("watch", "configmaps")}
+    world.until(lambda: signals <= {(each.verb, each.resource) for each in world.plane.requests()}, "the signals")
     requests = world.plane.requests()
     assert {request.user for request in requests} == {"system:serviceaccount:scaling:ebbtide"}
     assert [request for request in requests if request.status == 403] == []

@@ -56,14 +56,14 @@ def test_a_killed_supervisor_takes_its_children_along_and_the_next_one_starts(wo
     assert f"another `ebbtide run` (process {first.pid}) is using" in rival.output()
 
     first.stop(signal.SIGKILL)
-    second = installation.run()
+    second = installation.run(logging_format="json")
     world.until(lambda: not any(map(is_alive, children)), "the orphans to die")
     removes_a_node(world, installation, "a")
 
     children = second.family()
     assert second.stop(signal.SIGINT) == 0
     assert not any(map(is_alive, children))
-    assert "Traceback" not in second.output()
+    assert [line for line in second.output().splitlines() if not line.startswith("{")] == []
 
 
 def test_passwords_given_as_flags_leave_the_process_list(world, installation, postgres_server, redis_server):
