@@ -56,7 +56,6 @@ class Simulation:
         self._index = NodeIndex()
         self._room = Room(self._index)
         self._neighbours = Neighbours(self._index, snapshot.namespaces, self._number_of)
-        self._volumes = Volumes(self._index, snapshot)
         self._profiles: dict[Hashable, _Profile] = {}
         self._reaches: dict[Hashable, Reach] = {}
         # By id: the node's number, or -1, for each pod that may not be where the snapshot has it.
@@ -71,6 +70,7 @@ class Simulation:
         self._trail: list[tuple[Pod | _Change, int]] = []
         for node in snapshot.nodes if nodes is None else nodes:
             self._push(node)
+        self._volumes = Volumes(self._index, snapshot)
         self._load(expendable)
 
     # Looking
@@ -139,7 +139,7 @@ class Simulation:
                 found[complaint] += (nodes & refused).bit_count()
                 nodes &= ~refused
         if nodes and not itemize:
-            return {**found, "not enough room": nodes.bit_count()}
+            return {**found, "no room for it or its volumes" if pod.claims else "not enough room": nodes.bit_count()}
         demand = self._profile(pod).demand
         singles = [(f"not enough {name}", self._room.demand({name: n})) for name, n in demand.requests.items()]
         singles.insert(0, ("too many pods", self._room.demand({})))
@@ -205,8 +205,7 @@ class Simulation:
         """
         number = self._push(node)
         self._trail.append((_Change.ADDED, number))
-        if like in self._volumes.csi_nodes:
-            self._volumes.csi_nodes[node.name] = self._volumes.csi_nodes[like]
+        self._volumes.attachments.limit(number, self._snapshot.csi_nodes.get(like))
         for shape in daemons:
             pod = Pod(name=f"{shape.owner.name if shape.owner else 'static'}-{node.name}", shape=shape)
             if self._prepared(pod).reach.allowed() >> number & 1:
@@ -225,7 +224,7 @@ class Simulation:
             elif what is _Change.TOGGLED:
                 self._toggle(number)
             else:
-                self._pop(number)
+                self._pop()
 
     @cached_property
     def _bound(self) -> dict[str, list[Pod]]:
@@ -244,8 +243,7 @@ class Simulation:
             self._unusable |= 1 << number
         return number
 
-    def _pop(self, number: int) -> None:
-        self._volumes.csi_nodes.pop(self._index.nodes[number].name, None)
+    def _pop(self) -> None:
         self._index.pop()
         self._room.free.pop()
         self._arrivals.pop()
@@ -389,7 +387,9 @@ class Simulation:
             nodes &= rule.allowed()
         if not (pod.claims or pod.shape.inline_disks) and pod.shape.preempts:
             return self._room.first(profile.demand, nodes)
-        for rule in self._volumes.needs(pod).rules:
+        needs = self._volumes.needs(pod)
+        nodes &= ~self._volumes.attachments.full_for(needs.disks)
+        for rule in needs.rules:
             nodes &= rule.allowed()
         while (number := self._room.first(profile.demand, nodes)) >= 0 and self._complaint(pod, profile.demand, number):
             nodes ^= 1 << number

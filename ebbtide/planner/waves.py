@@ -113,32 +113,42 @@ def _refills_in_time(pod: Pod, draft: Draft) -> int:
 
 def _safe_part(wave: list[Candidate], draft: Draft) -> list[Candidate]:
     """Put off the last of the nodes that compete for the same room, until a rehearsal strands no pod."""
-    simulation = draft.simulation
-    staying = simulation.node_set(
-        name for name in draft.named(Standing.SERVING, Standing.RETURNING) if name not in draft.going
-    )
-
-    def reach(pods: list[Pod]) -> NodeSet:
-        nodes = 0
-        for pod in pods:
-            nodes |= simulation.reach(pod)
-        return nodes & staying
-
+    names = draft.named(Standing.SERVING, Standing.RETURNING)
+    staying = draft.simulation.node_set(name for name in names if name not in draft.going)
+    reach = {candidate: _reach(candidate.movers, draft) & staying for candidate in wave}
+    landing = _reach(draft.in_flight, draft) & staying
     while wave and (stranded := stranded_by(wave, draft.in_flight, staying, draft)):
-        contested, origins = reach(stranded[-1:]), {pod.node_name for pod in stranded}
-        rivals = [c for c in wave if c.name == stranded[-1].node_name or reach(c.movers) & contested]
-        rivals = rivals or [c for c in wave if c.name in origins or reach(c.movers) & reach(stranded)]
-        if not rivals:
+        put_off: set[Candidate] = set()
+        for pod in stranded:
+            contested = draft.simulation.reach(pod) & staying
+            rivals = [
+                candidate for candidate in wave if reach[candidate] & contested or candidate.name == pod.node_name
+            ]
+            if put_off.isdisjoint(rivals):
+                put_off.update(_put_off(rivals, staying, draft, settled=not landing & contested))
+        if not put_off:
             break
-        put_off = rivals[len(rivals) * 3 // 4 :]
         wave = [candidate for candidate in wave if candidate not in put_off]
-        for candidate in put_off:
-            candidate.verdict.reasons = [_NO_ROOM_YET]
-        if len(rivals) == 1 and (alone := stranded_by(rivals, (), staying, draft)):
-            _keep_as_tight(rivals[0], alone[0], draft)
-            # Its room changes what the other nodes can do.
-            draft.wake_at(draft.now + 0.1)
     return wave
+
+
+def _reach(pods: list[Pod], draft: Draft) -> NodeSet:
+    nodes = 0
+    for pod in pods:
+        nodes |= draft.simulation.reach(pod)
+    return nodes
+
+
+def _put_off(rivals: list[Candidate], staying: NodeSet, draft: Draft, *, settled: bool) -> list[Candidate]:
+    """The last quarter waits. A node that fails alone, with no pod about to land, has nothing to wait for."""
+    last = rivals[len(rivals) * 3 // 4 :]
+    for candidate in last:
+        candidate.verdict.reasons = [_NO_ROOM_YET]
+    if settled and len(rivals) == 1 and (stranded := stranded_by(rivals, (), staying, draft)):
+        _keep_as_tight(rivals[0], stranded[0], draft)
+        # Its room changes what the other nodes can do.
+        draft.wake_at(draft.now + 0.1)
+    return last
 
 
 def _keep_as_tight(candidate: Candidate, pod: Pod, draft: Draft) -> None:

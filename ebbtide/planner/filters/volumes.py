@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ebbtide.cluster import kinds
-from ebbtide.cluster.objects import Claim, CsiNode, Disk, Pod, StorageClass, Volume
+from ebbtide.cluster.objects import Claim, Disk, Pod, StorageClass, Volume
 from ebbtide.cluster.selectors import matches
 from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.filters.attachments import Attachments
 from ebbtide.planner.filters.nodes import NodeIndex, NodeSet, Rule
 
 # Each label that places a volume, and the one that stands in for it on a node that lacks it.
@@ -49,10 +50,9 @@ class _Binding:
 class Volumes:
     def __init__(self, index: NodeIndex, snapshot: Snapshot) -> None:
         self._index, self._snapshot = index, snapshot
-        self.csi_nodes: dict[str, CsiNode] = dict(snapshot.csi_nodes)
+        self.attachments = Attachments(index, snapshot)
         # The pod is kept so that its id stays its own.
         self._needs: dict[int, tuple[Pod, Needs]] = {}
-        self._attached: dict[str, Counter[Disk]] = defaultdict(Counter)
         self._users: Counter[str] = Counter()
         self._bindings: dict[str, _Binding] = {}
         self._spare: dict[str, list[Volume]] = defaultdict(list)
@@ -62,11 +62,6 @@ class Volumes:
                 self._set_aside[volume.claim] = volume
             elif volume.available:
                 self._spare[volume.storage_class].append(volume)
-        # A volume counts until it is detached, which can be well after its pod has gone.
-        for attachment in snapshot.attachments:
-            attached = snapshot.volumes.get(attachment.volume_name)
-            if attached and attached.disk:
-                self._attached[attachment.node_name][attached.disk] += 1
 
     def needs(self, pod: Pod) -> Needs:
         if id(pod) not in self._needs:
@@ -78,16 +73,18 @@ class Volumes:
 
     def attach(self, pod: Pod, number: int) -> None:
         needs = self.needs(pod)
-        self._attached[self._index.nodes[number].name].update(needs.disks)
-        self._users.update(needs.exclusive)
+        self.attachments.add(needs.disks, number)
+        for key in needs.exclusive:
+            self._users[key] += 1
         chosen = self._choose_volumes(needs, number) if needs.unbound else {}
         for claim in needs.unbound:
             self._bindings.setdefault(claim.key, _Binding(number, chosen.get(claim.key, ""))).users += 1
 
     def detach(self, pod: Pod, number: int) -> None:
         needs = self.needs(pod)
-        self._attached[self._index.nodes[number].name] -= Counter(needs.disks)
-        self._users.subtract(needs.exclusive)
+        self.attachments.remove(needs.disks, number)
+        for key in needs.exclusive:
+            self._users[key] -= 1
         for claim in needs.unbound:
             self._bindings[claim.key].users -= 1
             if not self._bindings[claim.key].users:
@@ -95,14 +92,8 @@ class Volumes:
 
     def complaint(self, needs: Needs, number: int) -> str:
         """What a node that passes `needs.rules` still lacks."""
-        name = self._index.nodes[number].name
-        if needs.disks and (csi := self.csi_nodes.get(name)):
-            if csi.unreadable:
-                return f"its CSINode can't be read ({csi.unreadable})"
-            attached = self._attached[name]
-            for driver, count in sorted(Counter(disk.driver for disk in needs.disks if disk not in attached).items()):
-                if driver in csi.limits and count + sum(d.driver == driver for d in attached) > csi.limits[driver]:
-                    return f"attach limit of {driver} reached"
+        if complaint := self.attachments.complaint(needs.disks, number):
+            return complaint
         if needs.unbound:
             chosen = self._choose_volumes(needs, number)
             for claim in needs.unbound:
