@@ -9,14 +9,17 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import select
 
 from ebbtide.cluster import api, kinds, marks
+from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Node
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.model import Fleet, Plan, Verdict
+from ebbtide.providers.base import ProviderError
 from ebbtide.settings import Settings
 from models import actions, deletions, loops, scale_ups, timeline
 from models.database import Database, Transaction
@@ -31,6 +34,7 @@ from workers.runtime import Runtime
 
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
+_SURVEY_RETRIES = 2
 # None of these taints, evicts or deletes while ebbtide is paused.
 _STEPS: dict[Task, Callable[[Runtime, messages.Refs], None]] = {
     Task.CONFIRM: confirm.confirm,
@@ -62,9 +66,10 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
             dry_run.end(tx)
         # A soft taint that a worker is setting right now can land until its claim ends.
         quiet_at = tx.now + (claims.CLAIM_SECONDS if loops.leased(tx) else 0)
-        loop = tx.session.get(Loop, Mode.LIVE)
+        loop = tx.session.get(Loop, Mode.LIVE) or tx.session.get(Loop, Mode.DRY_RUN)
+    settings = settings.with_policy(loop.policy) if loop else settings
     # Cluster Autoscaler's Lease is not needed to undo, and may have been handed back already.
-    settings = dataclasses.replace(settings.with_policy(loop.policy) if loop else settings, leader_elect=False)
+    settings = dataclasses.replace(settings, leader_elect=False, dry_run=False)
     try:
         left = _Closer(Runtime(settings), by).settle(quiet_at, time.monotonic() + seconds)
     except EbbtideError as error:
@@ -107,7 +112,7 @@ class _Closer:
                 is_late = time.monotonic() > deadline
                 now = self._take_steps()
                 if is_late or time.monotonic() > surveyed + max(_SURVEY_SECONDS, self._provider.settle_seconds / 4):
-                    left, surveyed = self._survey(), time.monotonic()
+                    left, surveyed = self._survey_patiently(), time.monotonic()
                     if is_late or (now >= quiet_at and not any(each.is_moving for each in left)):
                         return left
                 time.sleep(_POLL_SECONDS)
@@ -130,6 +135,13 @@ class _Closer:
             if task in _STEPS:
                 _STEPS[task](self._runtime, refs)
         return tx.now
+
+    def _survey_patiently(self) -> list[Leftover]:
+        for _ in range(_SURVEY_RETRIES):
+            with suppress(ApiError, ProviderError):
+                return self._survey()
+            time.sleep(_SURVEY_SECONDS)
+        return self._survey()
 
     def _survey(self) -> list[Leftover]:
         """Reads as the loop does (SQL, then the cloud, then the cluster), and orders the lifting of stray marks."""

@@ -70,10 +70,10 @@ def _rival_in(image: str, settings: Settings) -> str:
 
 
 def _running_replica_sets(client: Client) -> Iterator[dict[str, Any]]:
-    query: dict[str, str | int] = {"limit": _PAGE_SIZE, "fieldSelector": "status.replicas!=0"}
+    query: dict[str, str | int] = {"limit": _PAGE_SIZE}
     while True:
         page = msgspec.json.decode(client.request("GET", kinds.REPLICA_SET.path, query=query, timeout=_LIST_SECONDS))
-        yield from page["items"]
+        yield from (each for each in page["items"] if each["spec"].get("replicas"))
         if not (token := page["metadata"].get("continue")):
             return
         query["continue"] = token

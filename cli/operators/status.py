@@ -118,7 +118,9 @@ def _section(screen: Screen, title: str, headers: Sequence[str], rows: Sequence[
 
 def _show_loops(screen: Screen, seen: Overview) -> None:
     if not seen.loops:
-        screen.line(Styled("No loop has run yet.", "bold yellow"))
+        screen.line(
+            Styled("No loop has run yet.", "bold yellow"), " If one is up, `ebbtide doctor` says what holds it."
+        )
     for loop in seen.loops:
         _show_loop(screen, loop, seen.now)
     if seen.paused:

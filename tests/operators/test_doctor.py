@@ -1,0 +1,108 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from ebbtide.cluster import keys, permissions
+from ebbtide.settings import Settings
+from models import loops
+from sandbox.child import free_port
+from sandbox.cloud import Launch
+from sandbox.installation import connection_flags, spell_flags
+from sandbox.manifests import pod_spec
+
+
+@pytest.fixture
+def doctor(world, ebbtide):
+    def run(status, **flags):
+        checks = ebbtide.json("doctor", *spell_flags(connection_flags(world) | flags), status=status)["checks"]
+        problems = [each for each in checks if each["status"] == "problem"]
+        assert all(each["fix"] for each in problems)
+        return [f"{each['check']}: {each['detail']} ({each['fix']})" for each in problems]
+
+    return run
+
+
+def hold_lease(world, holder):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 600, "renewTime": now}
+    metadata = {"name": "cluster-autoscaler", "namespace": "kube-system"}
+    world.api.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
+
+
+def test_a_sound_set_up_passes_and_is_left_untouched_and_then_rivals_are_found(world, doctor, redis_url, tmp_path):
+    node, _ = world.group("a", 2)
+
+    assert doctor(0, redis_url=redis_url) == []
+
+    writes = {each.resource for each in world.plane.requests() if each.verb not in ("get", "list")}
+    assert (writes, list(tmp_path.iterdir())) == ({"selfsubjectaccessreviews"}, [])
+
+    hold_lease(world, "rival-0")
+    spec = pod_spec()
+    spec["containers"][0]["image"] = "example.test/autoscaling/cluster-autoscaler:v1.36.1"
+    world.app("scaler", 1, spec, kind="Deployment")
+    world.patch_node(node, {"spec": {"taints": [{"key": keys.HARD_TAINT, "effect": "NoSchedule"}]}})
+    world.until(lambda: world.running("scaler"), "the rival to run")
+
+    lease, deployment, taints = doctor(1)
+    assert "rival-0 holds the Lease kube-system/cluster-autoscaler" in lease
+    assert "kubectl -n default scale deployment scaler --replicas=0" in deployment
+    assert f"on 1 node, such as {node}" in taints
+    assert doctor(0, dry_run=True) == []
+
+
+def test_each_broken_part_is_named_and_the_other_checks_go_on(world, doctor, database, ebbtide):
+    world.group("sound", 1)
+    world.group("hidden", 1)
+    world.group("elsewhere", 0)
+    world.cloud.groups["elsewhere"].launch = Launch.NEVER_REGISTERS
+    world.cloud.increase(world.cloud.groups["elsewhere"], 2)
+    world.until(
+        lambda: all(each.state == "running" for each in world.cloud.groups["elsewhere"].instances.values()), "boots"
+    )
+    world.cloud.faults.unreadable.add("hidden")
+    hold_lease(world, "our-loop")
+    with database.write() as tx:
+        loops.hold_lease(tx, "our-loop", "another-cluster", Settings())
+    nowhere = f"127.0.0.1:{free_port()}"
+
+    redis, cluster, unreadable, unmatched = doctor(1, redis_url=f"redis://:hunter2@{nowhere}")
+
+    assert redis.startswith("redis: cannot use Redis") and "hunter2" not in redis
+    assert cluster.startswith("cluster: the database belongs to another cluster")
+    assert unreadable.startswith("provider: group hidden cannot be read")
+    assert unmatched.startswith("provider: 2 of group elsewhere's 2 running instances match no node")
+    flags = connection_flags(world) | {"kubernetes": f"https://{nowhere}", "database_url": f"postgresql://{nowhere}/e"}
+    text = ebbtide("doctor", *spell_flags(flags), status=1).out
+    assert [line.split()[:2] for line in text.splitlines() if line.startswith(("database", "cluster", "perm"))] == [
+        ["database", "problem"],
+        ["cluster", "problem"],
+        ["permissions", "skipped"],
+    ]
+
+
+def test_exactly_the_missing_permissions_are_named(world, doctor):
+    world.group("a", 1)
+    withheld = {("create", "pods/eviction"), ("update", "leases")}
+    rules = [
+        {"apiGroups": [each.group], "resources": [each.resource], "verbs": [each.verb]}
+        | ({"resourceNames": [each.name]} if each.name else {})
+        for each in permissions.needed(Settings())
+        if (each.verb, each.resource) not in withheld
+    ]
+    rbac, named = "rbac.authorization.k8s.io", {"metadata": {"name": "doctored"}}
+    account = {"name": "doctored", "namespace": "default"}
+    world.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+    world.api.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRole", "rules": rules} | named)
+    binding = {
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "doctored"},
+        "subjects": [{"kind": "ServiceAccount", **account}],
+    }
+    world.api.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRoleBinding"} | named | binding)
+    kubeconfig = world.plane.write_kubeconfig(world.plane.service_account_token("doctored"))
+    world.until(lambda: len(doctor(1, kubeconfig=kubeconfig)) == 2, "the role to count", 30)
+
+    evictions, lease = doctor(1, kubeconfig=kubeconfig)
+
+    assert 'ClusterRole: {apiGroups: [""], resources: ["pods/eviction"], verbs: [create]}' in evictions
+    assert "may not update leases named cluster-autoscaler" in lease and "Role in kube-system" in lease

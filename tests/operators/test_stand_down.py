@@ -1,0 +1,83 @@
+import json
+import math
+
+from ebbtide.cluster import keys
+from sandbox.faults import DELETE
+from sandbox.manifests import pod_spec
+from tests.system.scenes import NO_SECOND_TRY, annotate, await_rows, marks_on, only_in, spare_room
+
+SLOW_TO_STOP = only_in("spare", "a", terminationGracePeriodSeconds=600)
+
+
+def stand_down(world, installation, *options, status=0):
+    """Without the provider's flags, which come from what the loop stored."""
+    words = ["stand-down", "--by=ada", f"--cloud-config={world.cloud_config}", "-o", "json", *options]
+    done = installation.command(*words, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    return {each["subject"]: each["why"] for each in json.loads(done.stdout)["left"]}
+
+
+def marked(world):
+    nodes = world.api.items("/api/v1/nodes")
+    return sorted(
+        node["metadata"]["name"]
+        for node in nodes
+        if node["spec"].get("taints") or keys.OWN_MARKS in node["metadata"].get("annotations", {})
+    )
+
+
+def test_beside_a_running_installation_it_clears_every_mark_and_they_stay_away(world, installation, ebbtide):
+    spare_room(world)
+    draining, cordoned, candidate = world.group("a", 3)
+    world.app("slow", [draining, cordoned], SLOW_TO_STOP, stop_seconds=math.inf)
+    world.patch_node(cordoned, {"spec": {"unschedulable": True}})
+    installation.run(scale_down_unneeded_time="1h")
+    world.until(lambda: candidate in world.tainted(keys.SOFT_TAINT), "the soft taint")
+    for node in (draining, cordoned):
+        ebbtide("remove", node)
+    world.until(lambda: len(world.referee.evictions) == 2, "the evictions")
+
+    assert stand_down(world, installation) == {}
+
+    world.group("empty", 0, template=True, cpu=128, memory_gib=512)
+    world.app("huge", 1, pod_spec(100_000))
+    world.until(lambda: ebbtide.json("status")["pending_pods"], "a loop to see the pending pod")
+    assert installation.states() == {draining: "aborted", cordoned: "aborted"}
+    assert (marks_on(world, draining), marks_on(world, cordoned)) == (set(), {"cordon"})
+    assert set(world.tainted(keys.SOFT_TAINT) + world.tainted()) == set()
+    assert (world.cloud.deletes, world.cloud.increases, ebbtide.json("status")["scale_ups"]) == ([], [], [])
+
+
+def test_with_everything_stopped_it_settles_the_work_but_reopens_no_dying_node(world, installation, ebbtide):
+    spare_room(world)
+    draining, forgotten, doomed = world.group("a", 3)
+    [dying] = world.group("b", 1)
+    world.app("slow", [draining], SLOW_TO_STOP, stop_seconds=math.inf)
+    for node in (forgotten, doomed):
+        annotate(world, node, keys.SCALE_DOWN_DISABLED)
+    world.cloud.instance(dying).lingers = world.cloud.instance(doomed).lingers = True
+    world.set_cloud_timeout(3)
+    call = world.cloud.faults.hold(DELETE, applied=True)
+    installation.run(**NO_SECOND_TRY)
+    call.wait()
+    await_rows(world, installation, [draining], state="draining")
+    installation.kill()
+    call.release()
+    # As after a restore from a backup: closed by us, and no row says so.
+    closed = {"taints": [{"key": keys.HARD_TAINT, "effect": "NoSchedule"}], "unschedulable": True}
+    for node in (forgotten, doomed):
+        world.patch_node(node, {"metadata": {"annotations": {keys.OWN_MARKS: "cordon,hard-taint"}}, "spec": closed})
+    world.cloud.remove_by_someone_else(doomed)
+
+    left = stand_down(world, installation, "--timeout=1s", status=1)
+
+    assert "is deleting" in left[f"node {dying}"]
+    assert marks_on(world, dying) == {"taint", "cordon", "label"}
+    world.cloud.let_go(dying)
+    kept = "keeps its marks (cordon, hard-taint), as its instance is going or gone"
+    assert stand_down(world, installation) == {f"node {doomed}": kept}
+    assert installation.states() == {draining: "aborted", dying: "deleted"}
+    assert (marked(world), marks_on(world, forgotten), world.cloud.deleted) == ([doomed], set(), [dying])
+    status = ebbtide.json("status")
+    assert (status["growth_paused"], status["loops"][0]["running"]) == (True, False)
+    assert status["pause"]["result"].endswith(f"left node {doomed}")
