@@ -21,7 +21,7 @@ from sandbox.world import World
 
 # Longer than the unneeded time and a scan together, so no further node is about to go.
 _QUIET_SECONDS = 8
-_ACT_SECONDS = 120
+_ACT_SECONDS = 180
 _LOG_LINES = 20
 
 

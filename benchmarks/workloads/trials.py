@@ -38,7 +38,7 @@ def shrink(command: Sequence[str], workload: Workload, size: int, seed: int, con
         if conditions.api_delay_seconds:
             proxy = stack.enter_context(contextlib.closing(ApiProxy(world.plane)))
             proxy.delay_seconds, flags["kubeconfig"] = conditions.api_delay_seconds, proxy.kubeconfig
-        original = {pod["metadata"]["uid"] for pod in world.pods.values()}
+        nodes, original = len(world.nodes), {pod["metadata"]["uid"] for pod in world.pods.values()}
         contestant = stack.enter_context(contextlib.closing(Contestant(world, command, flags)))
 
         referee = world.referee
@@ -51,7 +51,7 @@ def shrink(command: Sequence[str], workload: Workload, size: int, seed: int, con
             _judge_the_end(world)
         if referee.most_drains_at_once > int(str((FLAGS | flags)["max_drain_parallelism"])):
             referee.violation("more drains at once than --max-drain-parallelism")
-        return {"nodes_before": size, "pods": len(original), **_figures(world, contestant, workload, original)}
+        return {"nodes_before": nodes, "pods": len(original), **_figures(world, contestant, workload, original)}
 
 
 def react(command: Sequence[str], samples: int, idle_seconds: float) -> Figures:
