@@ -1,8 +1,10 @@
+import threading
 import time
 
+from sandbox.api import in_parallel
 from sandbox.cloud import Launch
 from sandbox.faults import DECREASE, INCREASE, Fault
-from sandbox.manifests import pod_spec
+from sandbox.manifests import pod, pod_spec
 from tests.system.scenes import only_in
 
 WHOLE_NODE = 3000
@@ -126,14 +128,18 @@ def test_pods_start_loops_a_burst_only_a_few_and_a_hopeless_pod_none_after_its_f
     world.settle(2)
 
     began = time.monotonic()
-    world.app("huge", 1000, pod_spec(9000))
+    burst = threading.Thread(
+        target=in_parallel, args=(world.api.create, [pod(f"huge-{number}", pod_spec(9000)) for number in range(1000)])
+    )
+    burst.start()
 
     def all_tried():
-        return sum(bool(pod["status"].get("conditions")) for pod in world.pods.values()) > 1000
+        return sum(bool(each["status"].get("conditions")) for each in world.pods.values()) > 1000
 
     loops = loops_until(world, installation, all_tried, "the scheduler to try every pod")
+    burst.join()
     # A loaded scheduler stretches the burst, with pauses in which a loop is right to run.
-    assert loops <= 5 + (time.monotonic() - began)
+    assert loops <= 5 + (time.monotonic() - began) / 2
     world.until(lambda: not loops_in(world, installation, 4), "the loops to stop")
     assert asked(world, "a") == [1]
 

@@ -12,7 +12,7 @@ POLICY = {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "pr
 
 
 def test_rebalancing_is_recorded_and_obeys_a_dry_run_and_a_pause(world, installation, tmp_path):
-    hot, cool = world.group("a", 2, min_size=2)
+    hot, *cool = world.group("a", 3, min_size=3)
     for name, priority in (("low", 1), ("high", 1000)):
         world.priority_class(name, priority)
         world.app(name, [hot] * 4, pod_spec(450, priorityClassName=name))
@@ -37,7 +37,7 @@ def test_rebalancing_is_recorded_and_obeys_a_dry_run_and_a_pause(world, installa
     assert (evictions(False), set(world.pods)) == ([], before)
 
     installation.command("resume")
-    world.until(lambda: sum(pod["spec"]["nodeName"] == cool for pod in world.running("low")) == 3, "the moves")
+    world.until(lambda: sum(pod["spec"]["nodeName"] in cool for pod in world.running("low")) == 3, "the moves")
     world.settle(3)
     rows = evictions(False)
     assert [(row["pod_name"], row["state"], row["reason"]) for row in rows] == [
