@@ -4,13 +4,13 @@ import dataclasses
 from dataclasses import dataclass
 
 import msgspec
-from ebbtide.planner.planning import make_plan
 from sqlalchemy import select
 
 from ebbtide.cluster.cache import Cache
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.model import Fleet, Flight, Memory, Plan
+from ebbtide.planner.planning import make_plan
 from ebbtide.planner.rebalance.policy import read_policy
 from models import loops, scale_ups
 from models.database import Transaction

@@ -3,7 +3,6 @@
 from contextlib import closing
 
 from ebbtide.cluster.client import connect
-from ebbtide.planner.growth.expanders import parse_chain
 from ebbtide.planner.rebalance.policy import read_policy
 from ebbtide.providers.registry import open_provider
 from ebbtide.settings import Settings, locations
@@ -14,7 +13,6 @@ _PROBE_SECONDS = 10.0
 
 
 def check(settings: Settings) -> None:
-    parse_chain(settings.expander)
     if settings.policy_config_file:
         read_policy(settings.policy_config_file)
     client = connect(settings)

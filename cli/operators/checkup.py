@@ -14,7 +14,6 @@ from ebbtide.cluster import api, kinds, permissions
 from ebbtide.cluster.client import Client, connect
 from ebbtide.cluster.objects import Node
 from ebbtide.errors import EbbtideError
-from ebbtide.planner.growth.expanders import parse_chain
 from ebbtide.planner.rebalance.policy import read_policy
 from ebbtide.providers.base import Group, InstanceState, Provider, instance_key
 from ebbtide.providers.registry import open_provider
@@ -78,7 +77,6 @@ class Checkup:
             yield Finding(Status.NOTE, "no settings were given, so those that the loop stored are checked")
 
     def _files(self) -> Iterator[Finding]:
-        parse_chain(self._settings.expander)
         if path := self._settings.policy_config_file:
             read_policy(path)
         yield Finding(Status.OK, f"the flags{f' and the policy {path}' if path else ''} can be honoured")

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.declared import Settings
+from ebbtide.settings.expanders import parse_chain
 from ebbtide.settings.spellings import group_bounds
 
 PROVIDERS = ("aws", "azure", "clusterapi", "externalgrpc", "gce")
-EXPANDERS = ("least-waste", "most-pods", "least-nodes", "priority", "random")
 # In klog's order: it takes a severity by name or by number.
 SEVERITIES = ("info", "warning", "error", "fatal")
 _DEFAULTS = Settings()
@@ -43,13 +43,6 @@ def _require(holds: object, expected: str) -> None:
 
 def _positive(value: float) -> None:
     _require(value > 0, "more than 0")
-
-
-def _expanders(value: str) -> None:
-    names = value.split(",")
-    for name in names:
-        _choose(name, EXPANDERS)
-    _require(len(set(names)) == len(names), "each expander once")
 
 
 def _groups(specs: Sequence[str]) -> None:
@@ -85,7 +78,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "cloud-provider": lambda value: _choose(value, PROVIDERS),
     "database-url": _url("postgresql", "postgres", "postgresql+psycopg", "sqlite"),
     "descheduling-interval": _positive,
-    "expander": _expanders,
+    "expander": parse_chain,
     "leader-elect-resource-name": _object_name,
     "leader-elect-resource-namespace": lambda value: _object_name(value) if value else None,
     "leader-elect-retry-period": _positive,

@@ -2,11 +2,10 @@
 
 import pytest
 
-from ebbtide.errors import EbbtideError
-from ebbtide.planner.growth.expanders import parse_chain
 from ebbtide.planner.model import GroupHistory
 from ebbtide.planner.reasons import Code
 from ebbtide.providers.base import GroupOptions
+from ebbtide.settings.expanders import parse_chain
 from tests.planner.manifests import (
     NOW,
     ZONE,
@@ -121,7 +120,7 @@ def test_a_bad_priority_config_map_is_reported_and_growth_goes_on(items, complai
 
 @pytest.mark.parametrize("text", ["price", "grpc", "least-wast", "", "priority,priority", "random,most-pods"])
 def test_a_chain_that_cannot_work_is_refused(text):
-    with pytest.raises(EbbtideError, match="--expander"):
+    with pytest.raises(ValueError, match=r"not supported|twice|never be used"):
         parse_chain(text)
 
 

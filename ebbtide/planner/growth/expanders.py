@@ -4,23 +4,14 @@ import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 import msgspec
 
 from ebbtide.cluster.objects import Pod, Resources
 from ebbtide.documents import Malformed, parse_document
-from ebbtide.errors import EbbtideError
+from ebbtide.settings.expanders import Expander
 
 Priorities = list[tuple[int, re.Pattern[str]]]
-
-
-class Expander(StrEnum):
-    LEAST_WASTE = "least-waste"
-    MOST_PODS = "most-pods"
-    LEAST_NODES = "least-nodes"
-    PRIORITY = "priority"
-    RANDOM = "random"
 
 
 @dataclass(frozen=True)
@@ -41,20 +32,6 @@ class Option:
                 idle += 1 - sum(pod.shape.requests.get(name, 0) for pod in self.pods) / bought
         # Rounded, so that the next expander of the chain gets to break what is a tie on paper.
         return round(idle, 9)
-
-
-def parse_chain(text: str) -> tuple[Expander, ...]:
-    chain: list[Expander] = []
-    for name in (part.strip() for part in text.split(",")):
-        if name not in tuple(Expander):
-            problem = "is not supported" if name in ("price", "grpc") else "is unknown"
-            raise EbbtideError(f"--expander: {name!r} {problem}; choose from {', '.join(Expander)}")
-        if name in chain:
-            raise EbbtideError(f"--expander: {name!r} is given twice")
-        if Expander.RANDOM in chain:
-            raise EbbtideError(f"--expander: {name!r} would never be used, because 'random' leaves one group")
-        chain.append(Expander(name))
-    return tuple(chain)
 
 
 def parse_priorities(data: Mapping[str, str] | None) -> Priorities:
