@@ -114,7 +114,7 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     if wanted.node:
         return
     s = ScaleUp
-    query: Select[Any] = select(
+    query: Select[*tuple[Any, ...]] = select(
         s.created_at, s.id, s.state, s.detail, s.outcome, s.node_group, s.dry_run, s.size_before, s.delta
     ).where(*_equal((s.node_group, wanted.group)))
     if wanted.is_about_pods:
@@ -175,11 +175,11 @@ def _of_pods(tx: Transaction, wanted: Filter, table: type[Eviction] | type[Scale
 
 def _latest(
     tx: Transaction,
-    query: Select[Any],
+    query: Select[*tuple[Any, ...]],
     wanted: Filter,
     time: InstrumentedAttribute[float],
     state: tuple[InstrumentedAttribute[Any], type[StrEnum]] | None = None,
-) -> Iterator[Row[Any]]:
+) -> Iterator[Row[*tuple[Any, ...]]]:
     if wanted.since is not None:
         query = query.where(time >= wanted.since)
     if wanted.until is not None:

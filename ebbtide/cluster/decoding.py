@@ -69,7 +69,7 @@ class Event(Struct):
     message: str = ""
 
 
-class _ListMetadata(FrozenWire):
+class _ListMetadata(FrozenWire, frozen=True):
     resource_version: str | None = None
     next_page: str | None = msgspec.field(default=None, name="continue")
 

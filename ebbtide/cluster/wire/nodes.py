@@ -16,7 +16,7 @@ class _Taint(Wire):
     time_added: str | None = None
 
 
-class _Spec(FrozenWire):
+class _Spec(FrozenWire, frozen=True):
     provider_id: str = field(default="", name="providerID")
     taints: tuple[_Taint, ...] = ()
     unschedulable: bool = False
@@ -28,7 +28,7 @@ class _Condition(Wire):
     last_transition_time: Time = None
 
 
-class _Status(FrozenWire):
+class _Status(FrozenWire, frozen=True):
     capacity: Quantities = None
     allocatable: Quantities = None
     conditions: tuple[_Condition, ...] = ()

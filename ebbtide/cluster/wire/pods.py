@@ -36,7 +36,7 @@ class _Condition(Wire):
     last_transition_time: Time = None
 
 
-class _Status(FrozenWire):
+class _Status(FrozenWire, frozen=True):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
     nominated_node_name: str = ""

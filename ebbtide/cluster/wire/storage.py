@@ -29,7 +29,7 @@ from ebbtide.cluster.wire.common import (
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
-class _Phase(FrozenWire):
+class _Phase(FrozenWire, frozen=True):
     phase: str = ""
 
 
@@ -72,7 +72,7 @@ class _Csi(Wire):
     volume_handle: str
 
 
-class _VolumeAffinity(FrozenWire):
+class _VolumeAffinity(FrozenWire, frozen=True):
     required: NodeSelector | None = None
 
 
@@ -139,7 +139,7 @@ class WireStorageClass(Wire):
         )
 
 
-class _Count(FrozenWire):
+class _Count(FrozenWire, frozen=True):
     count: int | None = None
 
 
@@ -148,7 +148,7 @@ class _NodeDriver(Wire):
     allocatable: _Count = _Count()
 
 
-class _CsiNodeSpec(FrozenWire):
+class _CsiNodeSpec(FrozenWire, frozen=True):
     drivers: tuple[_NodeDriver, ...] = ()
 
 
@@ -161,7 +161,7 @@ class WireCsiNode(Wire):
         return CsiNode(name=self.metadata.name, limits=limits)
 
 
-class _CsiDriverSpec(FrozenWire):
+class _CsiDriverSpec(FrozenWire, frozen=True):
     storage_capacity: bool = False
 
 
@@ -191,7 +191,7 @@ class WireStorageCapacity(Wire):
         )
 
 
-class _AttachmentSource(FrozenWire):
+class _AttachmentSource(FrozenWire, frozen=True):
     persistent_volume_name: str = ""
 
 

@@ -17,7 +17,7 @@ _DAEMON_TOLERATIONS = tuple(
 _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
-class _Replicas(FrozenWire):
+class _Replicas(FrozenWire, frozen=True):
     replicas: int | None = None
 
 
@@ -32,7 +32,7 @@ class WireController(Wire):
         )
 
 
-class _TemplateMetadata(FrozenWire):
+class _TemplateMetadata(FrozenWire, frozen=True):
     labels: Labels = None
 
 
@@ -41,7 +41,7 @@ class _Template(Wire):
     metadata: _TemplateMetadata = _TemplateMetadata()
 
 
-class _DaemonSetSpec(FrozenWire):
+class _DaemonSetSpec(FrozenWire, frozen=True):
     template: _Template | None = None
 
 
@@ -61,12 +61,12 @@ class WireDaemonSet(Wire):
         return daemon_set
 
 
-class _BudgetSpec(FrozenWire):
+class _BudgetSpec(FrozenWire, frozen=True):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
-class _BudgetStatus(FrozenWire):
+class _BudgetStatus(FrozenWire, frozen=True):
     observed_generation: int = 0
     disruptions_allowed: int = 0
     current_healthy: int = 0

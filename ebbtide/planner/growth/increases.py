@@ -16,7 +16,7 @@ from ebbtide.planner.growth.similar import are_similar
 from ebbtide.planner.growth.upcoming import Supply
 from ebbtide.planner.model import Increase, Seat
 from ebbtide.planner.reasons import Code, Reason
-from ebbtide.settings.expanders import parse_chain
+from ebbtide.settings.expanders import Expander, parse_chain
 from ebbtide.settings.spellings import format_duration, go_duration
 
 _NAMED_WORKLOADS = 3
@@ -25,7 +25,7 @@ _NAMED_WORKLOADS = 3
 def plan_growth(draft: Draft, supply: Supply) -> None:
     """Fills the plan's `increases` and `unhelped`, and leaves the simulation as it was."""
     chain = parse_chain(draft.settings.expander)
-    priorities = _priorities(draft) if expanders.Expander.PRIORITY in chain else []
+    priorities = _priorities(draft) if Expander.PRIORITY in chain else []
     barred = review_served(draft)
     buyers = [pod for pod in draft.pending if pod.key not in draft.plan.unhelped and _is_old_enough(pod, draft)]
     # In the order in which they were placed, which the next plan repeats.
@@ -92,7 +92,7 @@ class _Purchase:
                     group, limits.room(group) if limits.is_atomic(group) else min(short, limits.room(group))
                 )
 
-    def serve_pods(self, chain: tuple[expanders.Expander, ...], priorities: expanders.Priorities) -> None:
+    def serve_pods(self, chain: tuple[Expander, ...], priorities: expanders.Priorities) -> None:
         groups = list(self._supply.templates)
         turns: list[tuple[list[Run], list[str]]] = []
         while True:
