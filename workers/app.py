@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from celery import Celery, signals
+from celery.app.amqp import AMQP
 from kombu import Queue
 
 from ebbtide import logs
@@ -15,8 +16,13 @@ from ebbtide.settings.locations import redis_url
 from workers import broker, transport
 from workers.queues import ACTIONS, LOOP, Task
 
+
+class _Messaging(AMQP):  # type: ignore[misc]
+    Connection = transport.Connection
+
+
 transport.install()
-app = Celery("ebbtide", include=["workers.tasks", "scheduler.tasks"])
+app = Celery("ebbtide", amqp=_Messaging, include=["workers.tasks", "scheduler.tasks"])
 
 
 def _configuration() -> dict[str, Any]:

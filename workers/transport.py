@@ -6,6 +6,7 @@ fails to read that connection's address, and takes the worker down. This channel
 
 from typing import Any
 
+import kombu
 from kombu.transport import TRANSPORT_ALIASES
 from kombu.transport import redis as kombu_redis
 
@@ -20,6 +21,14 @@ class Channel(kombu_redis.Channel):  # type: ignore[misc]
 
 class Transport(kombu_redis.Transport):  # type: ignore[misc]
     Channel = Channel
+
+
+class Connection(kombu.Connection):  # type: ignore[misc]
+    def ensure_connection(self, *arguments: Any, **options: Any) -> Any:
+        """Celery has no setting for these waits, and kombu's own grow to 30 s, which nodes would spend half drained."""
+        if len(arguments) <= 2:
+            options = {"interval_start": 1, "interval_step": 1, "interval_max": 2} | options
+        return super().ensure_connection(*arguments, **options)
 
 
 def install() -> None:

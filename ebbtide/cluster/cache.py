@@ -83,8 +83,10 @@ class _Mirror:
                 self._watch()
             except Exception as error:
                 self._trouble = str(error)
-                log.log(logging.DEBUG if failures else logging.WARNING, "watching %s: %s", self.source.path, error)
-                if not isinstance(error, ApiError) or error.status == 410:
+                has_expired = isinstance(error, ApiError) and error.status == 410
+                level = logging.DEBUG if failures or has_expired else logging.WARNING
+                log.log(level, "watching %s: %s", self.source.path, error)
+                if has_expired or not isinstance(error, ApiError):
                     self._version = ""
             failures = failures + 1 if time.monotonic() - began < 1 or self._trouble else 0
             if failures:
