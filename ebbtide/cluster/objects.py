@@ -111,10 +111,8 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     grace_seconds: int = 30
     is_daemon: bool = False
     is_mirror: bool = False
-    priority_class: str = ""
     # Its preemptionPolicy is not Never.
     preempts: bool = True
-    scheduler_name: str = "default-scheduler"
     # It has scheduling gates, so no scheduler looks at it yet.
     gated: bool = False
     node_selector: Selector = ()
@@ -155,7 +153,6 @@ class Pod(Struct, gc=False, kw_only=True):
     ready_since: float = 0.0
     # PodScheduled is False with the reason Unschedulable.
     unschedulable: bool = False
-    unschedulable_since: float = 0.0
     created: float = 0.0
     # status.startTime, or 0.
     started: float = 0.0
@@ -283,4 +280,3 @@ class StorageCapacity(Resource, kw_only=True):
 class VolumeAttachment(Resource, kw_only=True):
     node_name: str = ""
     volume_name: str = ""
-    attacher: str = ""

@@ -104,9 +104,7 @@ class PodSpec(Wire):
     resources: ResourceRequirements | None = None
     overhead: Quantities = None
     priority: int | None = None
-    priority_class_name: str = ""
     preemption_policy: str = ""
-    scheduler_name: str = ""
     scheduling_gates: tuple[Present, ...] = ()
     termination_grace_period_seconds: int = 30
     host_network: bool = False

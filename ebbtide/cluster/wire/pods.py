@@ -2,7 +2,7 @@
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
-from ebbtide.cluster.wire.common import FrozenWire, Labels, Time, Wire, seconds
+from ebbtide.cluster.wire.common import FrozenWire, Labels, Time, Wire
 from ebbtide.cluster.wire.pod_spec import ContainerStatus, PodSpec
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
 
@@ -58,7 +58,7 @@ class WirePod(Wire):
     def read(self) -> Pod:
         meta, spec, status = self.metadata, self.spec, self.status
         ready = unschedulable = False
-        since = ready_since = 0.0
+        ready_since = 0.0
         infeasible = status.resize == "Infeasible"
         for condition in status.conditions:
             if condition.type == "Ready":
@@ -67,7 +67,6 @@ class WirePod(Wire):
                     ready_since = condition.last_transition_time.timestamp()
             elif condition.reason == "Unschedulable":
                 unschedulable = condition.type == "PodScheduled" and condition.status == "False"
-                since = seconds(condition.last_transition_time)
             elif condition.reason == "Infeasible":
                 infeasible = condition.type == "PodResizePending"
         statuses = status.container_statuses + status.init_container_statuses
@@ -97,7 +96,6 @@ class WirePod(Wire):
             ready=ready,
             ready_since=ready_since,
             unschedulable=unschedulable,
-            unschedulable_since=since,
             started=status.start_time.timestamp() if status.start_time else 0.0,
             created=created.timestamp() if created else 0.0,
             deleted=deleted.timestamp() if deleted else None,

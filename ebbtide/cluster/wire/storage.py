@@ -197,7 +197,6 @@ class _AttachmentSource(FrozenWire, frozen=True):
 
 class _AttachmentSpec(Wire):
     node_name: str
-    attacher: str = ""
     source: _AttachmentSource = _AttachmentSource()
 
 
@@ -210,5 +209,4 @@ class WireVolumeAttachment(Wire):
             name=self.metadata.name,
             node_name=self.spec.node_name,
             volume_name=self.spec.source.persistent_volume_name,
-            attacher=self.spec.attacher,
         )
