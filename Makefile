@@ -5,8 +5,8 @@ BIN := .venv/bin
 LOCK := requirements.lock
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --python=$(BIN)/python --constraints=$(LOCK) \
 	--build-constraints=$(LOCK)
-# Every pytest process runs a control plane of its own, so more than a few only get in each other's way.
-PYTEST_ARGS ?= --numprocesses=auto --maxprocesses=6 --dist=worksteal
+# Tests mostly wait, so even two cores carry five processes. Each runs a control plane, so more get in the way.
+PYTEST_ARGS ?= --numprocesses=5 --dist=worksteal
 
 # Not all is compiled at install time, so whatever is imported has to be able to keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
