@@ -1,5 +1,6 @@
 """The loop task and the beat schedule. A worker that consumes the loop's queue keeps a loop running."""
 
+import gc
 import os
 from typing import Any
 
@@ -36,6 +37,8 @@ app.conf.beat_schedule = {
 def _start(**_: Any) -> None:
     global _loop
     if LOOP in app.amqp.queues.consume_from:
+        # The cache is hundreds of thousands of objects, and at Python's own pace collecting takes a quarter of a plan.
+        gc.set_threshold(50_000, 20, 100)
         _loop = Loop(runtime.current())
         _loop.start()
 

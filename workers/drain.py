@@ -15,7 +15,7 @@ from models import evictions
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, Phase, State
 from models.tables import Deletion, Eviction, MarkChange
-from workers import claims, drain_limits, eviction, outcomes, sight, wind_down
+from workers import claims, drain_limits, eviction, outcomes, pod_reads, sight, wind_down
 from workers.claims import Claim
 from workers.messages import Refs
 from workers.queues import Task
@@ -44,7 +44,7 @@ def drain(runtime: Runtime, refs: Refs) -> None:
             _hold_back_early(tx, claim, rows)
             records = _records(tx, rows)
         drains, emptied = [], []
-        for seen in sight.look(claim, claim.undecided()):
+        for seen in sight.look(claim, claim.undecided(), pod_reads.recent):
             own = records[seen.row.id]
             claim.finally_record(partial(_settle, seen, list(own.values())))
             remaining = _remaining(seen, own, claim.settings, claim.now())

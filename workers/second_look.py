@@ -9,7 +9,7 @@ from models import deletions
 from models.database import Transaction
 from models.states import State
 from models.tables import Deletion, NodeGroup
-from workers import confirm, outcomes, sight
+from workers import confirm, outcomes, pod_reads, sight
 from workers.claims import Claim
 
 
@@ -17,7 +17,7 @@ def passing(claim: Claim[Deletion], rows: Sequence[Deletion], group: Group) -> l
     """The rows that may go. The others are decided here, and leave the batch."""
     running = [row for row in rows if _is_still_there(claim, row, group)]
     passed = _still_unregistered(claim, [row for row in running if not deletions.has_node(row)], group)
-    for seen in sight.look(claim, [row for row in running if deletions.has_node(row)]):
+    for seen in sight.look(claim, [row for row in running if deletions.has_node(row)], pod_reads.current):
         row, now = seen.row, claim.now()
         if pod := next((pod for pod in seen.pods if must_leave(pod, seen.node, claim.settings, now)), None):
             claim.then(row, outcomes.abort(f"pod {pod.key} arrived after the drain"))

@@ -1,7 +1,6 @@
-"""Fresh reads of a chunk's nodes and their pods, and what in them speaks against going on."""
+"""Reads of a chunk's nodes and their pods, and what in them speaks against going on."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,11 +11,9 @@ from ebbtide.providers.base import instance_key
 from models.tables import Deletion, MarkChange
 from workers import outcomes
 from workers.claims import Claim
+from workers.pod_reads import OBJECTS_A_REQUEST, PodsByNode
 
 N = TypeVar("N", Deletion, MarkChange)
-
-# One request costs the API server about as much as listing this many more objects.
-_OBJECTS_A_REQUEST = 12
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ def read_nodes(claim: Claim[N], rows: Sequence[N]) -> list[tuple[N, Node | None]
     """Each row's node, or None if it is gone or replaced. A row whose read failed is blamed and left out."""
     client = claim.runtime.client
     found: list[tuple[N, Node | None]] = []
-    if len(rows) > 1 and len(rows) * _OBJECTS_A_REQUEST > claim.mandate.node_count:
+    if len(rows) > 1 and len(rows) * OBJECTS_A_REQUEST > claim.mandate.node_count:
         by_name = {node.name: node for node in api.list_all(client, kinds.NODE)}
         found = [(row, by_name.get(row.node_name)) for row in rows]
     else:
@@ -61,12 +58,16 @@ def node_objection(row: Deletion, node: Node) -> str:
     return ""
 
 
-def look(claim: Claim[Deletion], rows: Sequence[Deletion]) -> list[Sight]:
+def look(
+    claim: Claim[Deletion],
+    rows: Sequence[Deletion],
+    read_pods: Callable[[Claim[Deletion], Sequence[Deletion]], PodsByNode],
+) -> list[Sight]:
     """The tainted nodes that nothing but their pods could still hold. The others are decided here."""
     nodes = present_nodes(claim, rows)
     if not nodes:
         return []
-    pods = _read_pods(claim, [row for row, _ in nodes])
+    pods = read_pods(claim, [row for row, _ in nodes])
     nominees = {
         pod.nominated_node: pod
         for pod in pods[""]
@@ -85,21 +86,3 @@ def look(claim: Claim[Deletion], rows: Sequence[Deletion]) -> list[Sight]:
         else:
             sights.append(Sight(row, node, pods[node.name]))
     return sights
-
-
-def _read_pods(claim: Claim[Deletion], rows: Sequence[Deletion]) -> dict[str, list[Pod]]:
-    """By node, with the unbound ones under "". A row whose read failed is blamed and left out."""
-    client, mandate = claim.runtime.client, claim.mandate
-    names = [row.node_name for row in rows]
-    pods_a_node = mandate.pod_count / max(mandate.node_count, 1)
-    if len(rows) > 1 and len(rows) * (_OBJECTS_A_REQUEST + pods_a_node) > mandate.pod_count:
-        by_node = defaultdict(list)
-        for pod in api.list_all(client, kinds.POD):
-            by_node[pod.node_name].append(pod)
-        return {name: by_node[name] for name in ["", *names]}
-    # Unbound pods first: one that is bound between the two reads is then seen twice, rather than not at all.
-    pods = {"": api.pods_on(client, "")}
-    for row, read in zip(rows, claim.runtime.each(lambda name: api.pods_on(client, name), names), strict=True):
-        with claim.alone(row):
-            pods[row.node_name] = read.result()
-    return pods

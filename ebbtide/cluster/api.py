@@ -12,6 +12,7 @@ from ebbtide.cluster.client import MERGE_PATCH, ApiError, Client
 from ebbtide.cluster.marks import Patch
 from ebbtide.cluster.objects import Node, Pod
 
+ANY_VERSION = "0"
 _PAGE_SIZE = 1000
 _LIST_SECONDS = 60.0
 _PATCH_TRIES = 5
@@ -66,6 +67,22 @@ def get_node(client: Client, name: str) -> Node | None:
 def pods_on(client: Client, node_name: str) -> list[Pod]:
     """The pods bound to a node; for "", those bound to none."""
     return list_all(client, kinds.POD, f"spec.nodeName={node_name}")
+
+
+def current_version(client: Client) -> str:
+    """A resource version that is no older than any change made so far."""
+    return decoding.decode_page(kinds.POD, client.request("GET", kinds.POD.path, query={"limit": 1})).resource_version
+
+
+def cached_pods(
+    client: Client, version: str, *, node_name: str | None = None, timeout: float = _LIST_SECONDS
+) -> list[Pod]:
+    """From the API server's cache, once that has reached `version`."""
+    query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+    if node_name is not None:
+        query["fieldSelector"] = f"spec.nodeName={node_name}"
+    body = client.request("GET", kinds.POD.path, query=query, timeout=timeout)
+    return list(decoding.decode_page(kinds.POD, body).items.values())
 
 
 def volume_of(client: Client, namespace: str, claim_name: str) -> str:

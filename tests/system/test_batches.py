@@ -1,6 +1,12 @@
+import time
+
+import pytest
+
 from ebbtide.cluster import keys
+from sandbox import manifests
+from sandbox.api import in_parallel, pod_path
 from sandbox.manifests import pod_spec
-from tests.system.scenes import annotate, await_clean_end, await_rows, marks_on
+from tests.system.scenes import annotate, await_clean_end, await_rows, first_rows, marks_on
 
 HOLD = f"{keys.DELAY_DELETION_PREFIX}turn"
 
@@ -67,3 +73,26 @@ def test_a_node_that_changes_in_its_window_leaves_the_batch_and_the_rest_go_on(w
     assert "lifted the taint" in rows[reopened]["outcome"]
     assert sorted(rows[node]["state"] for node in b) == ["aborted", "aborted", "deleted"]
     assert [marks_on(world, node) for node in (joined, opted_out, nominated, replaced)] == [set()] * 4
+
+
+@pytest.mark.parametrize("pods_keep_changing", [True, False])
+def test_the_second_look_sees_a_late_pod_in_a_cluster_too_large_to_list(world, installation, pods_keep_changing):
+    world.group("full", 40, min_size=40)
+    gated = pod_spec(schedulingGates=[{"name": "example.com/wait"}])
+    in_parallel(world.api.create, [manifests.pod(f"gated-{i}", gated) for i in range(520)])
+    quiet, joined = world.group("a", 2)
+    installation.run(node_deletion_batcher_interval="3s")
+    await_rows(world, installation, [quiet, joined], state="drained")
+
+    world.pod("late", on=joined)
+    # A later write to anything else is one that the API server's cache of pods does not hear of.
+    annotate(world, "full-0", "example.com/touched")
+
+    def has_called():
+        if pods_keep_changing:
+            world.api.patch(pod_path("gated-0"), {"metadata": {"annotations": {"at": str(time.time())}}})
+        return world.cloud.deletes
+
+    world.until(has_called, "the call")
+    await_clean_end(world, installation, [quiet])
+    assert "default/late" in first_rows(installation)[joined]["outcome"]

@@ -137,7 +137,7 @@ def test_drains_outlast_trouble_with_the_api_server(world, installation, api_pro
     else:
         api_proxy.refuse("POST .*/eviction", times=4)
         api_proxy.refuse("GET /api/v1/nodes(/|.limit)", times=2)
-        slow = api_proxy.hold("GET /api/v1/pods.limit")
+        slow = api_proxy.hold("GET /api/v1/pods.*NotOlderThan")
         slow.wait()
         # Longer than a claim lasts without its heartbeat.
         time.sleep(8)
