@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import false, select
 
 from ebbtide.planner.model import Cause
 from models import counts
@@ -24,6 +25,28 @@ def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = Non
         query = query.where(Deletion.node_group == group)
     # Sorted here: asked to sort by ID, a database may walk every finished row instead of the index of open ones.
     return sorted(tx.session.scalars(query), key=lambda row: row.id)
+
+
+class Outline(NamedTuple):
+    """What is asked of all open rows at once. It loads several times faster than the row."""
+
+    id: int
+    node_uid: str
+    node_name: str
+    node_group: str
+    provider_id: str
+    state: State
+    phase: Phase | None
+    reason: str
+    needs_drain: bool
+
+
+def outlines(tx: Transaction, group: str | None = None) -> list[Outline]:
+    query = select(*(getattr(Deletion, name) for name in Outline._fields))
+    query = query.where(Deletion.finished_at.is_(None), Deletion.dry_run == false())
+    if group is not None:
+        query = query.where(Deletion.node_group == group)
+    return sorted(map(Outline._make, tx.session.execute(query)))
 
 
 def has_node(row: Deletion) -> bool:

@@ -12,7 +12,7 @@ from ebbtide.planner.model import Cause, Departure, Displaced, Flight, GroupHist
 from models import actions, deletions, evictions, scale_ups
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, GrowthState, Phase, State
-from models.tables import Deletion, Eviction, NodeGroup, NodeSetback, ScaleUp, ScaleUpPod
+from models.tables import Eviction, NodeGroup, NodeSetback, ScaleUp, ScaleUpPod
 
 _UIDS_A_QUERY = 5000
 _STAGES = {
@@ -35,7 +35,7 @@ def read_flight(tx: Transaction, groups: Sequence[NodeGroup], settle_seconds: fl
         if row.state in scale_ups.UNDECIDED or (is_recent and not row.taken_back):
             promised[row.node_group] = max(promised.get(row.node_group, 0), row.size_before + row.delta)
     return Flight(
-        departures=[_departure(row) for row in deletions.open_rows(tx)],
+        departures=[_departure(row) for row in deletions.outlines(tx)],
         displaced=_displaced(tx),
         promised=promised,
         resizing=frozenset(row.node_group for row in increases if row.state in scale_ups.UNDECIDED),
@@ -58,7 +58,7 @@ def read_served(tx: Transaction, pending: Sequence[Pod]) -> dict[str, str]:
     return served
 
 
-def _departure(row: Deletion) -> Departure:
+def _departure(row: deletions.Outline) -> Departure:
     return Departure(
         node_uid=row.node_uid,
         node_name=row.node_name,

@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 # A loop that stands by hands a tick back to the queue this often, for the holder of the lease to pick up.
 _MOST_HOPS = 2
-_REST_SECONDS = 0.2
 
 
 class Loop:
@@ -53,13 +52,13 @@ class Loop:
         self._cache.stop()
         self._lease.stop()
 
-    def tick(self, requested_at: float | None, hops: int) -> None:
+    def tick(self, requested_at: float | None, only_freed_slots: bool, hops: int) -> None:
         """`requested_at` is None from beat, 0 from this loop's triggers, and else the time of a worker's change."""
         if not self._lease.held:
             if hops < _MOST_HOPS:
-                messages.send(Task.LOOP, requested_at, hops + 1, label="passed on", expires=5)
+                messages.send(Task.LOOP, requested_at, only_freed_slots, hops + 1, label="passed on", expires=5)
             return
-        if requested_at and requested_at >= self._read_at:
+        if requested_at and requested_at >= self._read_at and (self._has_waiting_nodes or not only_freed_slots):
             self._triggers.want("a worker's change")
         # With two beats, or a loop that just ran, a tick can come early.
         is_scan = requested_at is None and time.monotonic() - self._began >= self._settings.scan_interval / 2
@@ -80,7 +79,7 @@ class Loop:
             if self._cache.trouble():
                 self._want("the cache has caught up")
         finally:
-            self._triggers.loop_ended(_REST_SECONDS + min(time.monotonic() - self._began, 10) / 2)
+            self._triggers.loop_ended(time.monotonic() - self._began)
 
     def _follow_up(self, done: Pass) -> None:
         plan, reading = done.plan, done.reading

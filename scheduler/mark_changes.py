@@ -33,7 +33,7 @@ def order(
     if tx.installation.paused:
         # No node will go, so none should repel pods.
         settings = dataclasses.replace(settings, max_bulk_soft_taint_count=0)
-    rows_open = deletions.open_rows(tx)
+    rows_open = deletions.outlines(tx)
     departing = {row.node_uid for row in rows_open}
     moving = any(row.needs_drain and row.state in (State.PLANNED, State.DRAINING) for row in rows_open)
     staying = [verdict for verdict in plan.verdicts if verdict.node.uid not in departing]

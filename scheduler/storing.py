@@ -32,14 +32,14 @@ def store_groups(tx: Transaction, fleet: Fleet, nodes: Sequence[Node]) -> None:
 
 def store_actions(tx: Transaction, plan: Plan, fleet: Fleet, flight: Flight, settings: Settings) -> bool:
     """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
-    open_rows = {row.node_uid: row for row in deletions.open_rows(tx)}
+    open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
     actions.expire_requests(tx)
     requests = [request for request in actions.removal_requests(tx) if request.target in flight.retire]
     rows: list[messages.Row] = []
     for uid, why in plan.recalls.items():
-        if (row := open_rows.get(uid)) and row.state in REVOCABLE:
+        if (outline := open_rows.get(uid)) and outline.state in REVOCABLE:
+            rows.append(row := tx.session.get_one(Deletion, outline.id))
             deletions.interrupt(tx, row, why)
-            rows.append(row)
     if not tx.installation.growth_paused:
         due = [each for each in plan.increases if not _is_backed_off(tx, each.group)]
         rows += [scale_ups.begin(tx, increase, dry_run=False) for increase in due]
@@ -48,11 +48,11 @@ def store_actions(tx: Transaction, plan: Plan, fleet: Fleet, flight: Flight, set
         for verdict in plan.start:
             is_withdrawn = verdict.node.name in flight.retire and verdict.node.name not in asked
             if verdict.node.uid not in open_rows and not is_withdrawn:
-                row = open_rows[verdict.node.uid] = begin_deletion(tx, verdict, asked.get(verdict.node.name))
-                rows.append(row)
+                rows.append(begin_deletion(tx, verdict, asked.get(verdict.node.name)))
         rows += [begin_shed(tx, shed, fleet, settings) for shed in plan.sheds]
     messages.enqueue(tx, rows)
-    _answer_requests(tx, requests, plan, open_rows)
+    if requests:
+        _answer_requests(tx, requests, plan)
     return bool(rows)
 
 
@@ -99,10 +99,9 @@ def _is_backed_off(tx: Transaction, group_id: str) -> bool:
     return tx.now < (tx.session.get_one(NodeGroup, group_id).backoff_until or 0)
 
 
-def _answer_requests(
-    tx: Transaction, requests: Sequence[OperatorAction], plan: Plan, open_rows: dict[str, Deletion]
-) -> None:
-    verdicts = {verdict.node.name: verdict for verdict in plan.verdicts} if requests else {}
+def _answer_requests(tx: Transaction, requests: Sequence[OperatorAction], plan: Plan) -> None:
+    verdicts = {verdict.node.name: verdict for verdict in plan.verdicts}
+    open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
     for request in requests:
         verdict = verdicts.get(request.target)
         why = "; ".join(reason.message for reason in verdict.reasons) if verdict else "there is no such node"

@@ -17,9 +17,9 @@ _loop: Loop | None = None
 
 
 @app.task(name=Task.LOOP.value)  # type: ignore[untyped-decorator]
-def tick(requested_at: float | None = None, hops: int = 0) -> None:
+def tick(requested_at: float | None = None, only_freed_slots: bool = False, hops: int = 0) -> None:
     if _loop is not None:
-        _loop.tick(requested_at, hops)
+        _loop.tick(requested_at, only_freed_slots, hops)
 
 
 def _every(seconds: float, task: Task, label: str) -> dict[str, Any]:

@@ -13,6 +13,9 @@ _QUIET_SECONDS = 0.25
 _LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 4.0
 # A tick that started no loop by then was lost, or went to a loop that stands by.
 _RESEND_SECONDS = 1.0
+# After a pass the loop rests, so that it leaves the processor to the workers. Pending pods cut the rest short.
+_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.2, 5.0
+_RESTS_A_PASS, _RESTS_A_PASS_WITH_PODS = 2.0, 0.5
 
 
 class Triggers:
@@ -22,7 +25,7 @@ class Triggers:
         self._wanted_at, self._why = math.inf, ""
         self._burst_began, self._last_pod = math.inf, math.inf
         self._patience = _LEAST_PATIENCE
-        self._not_before = self._resend_at = 0.0
+        self._ended_at = self._pass_seconds = self._resend_at = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="triggers", daemon=True).start()
@@ -48,16 +51,22 @@ class Triggers:
         with self._changed:
             still_arriving = self._burst_began < math.inf and time.monotonic() < self._last_pod + _QUIET_SECONDS
             self._patience = min(2 * self._patience, _MOST_PATIENCE) if still_arriving else _LEAST_PATIENCE
-            self._wanted_at = self._burst_began = self._last_pod = self._not_before = math.inf
+            self._wanted_at = self._burst_began = self._last_pod = self._ended_at = math.inf
 
-    def loop_ended(self, rest_seconds: float) -> None:
+    def loop_ended(self, pass_seconds: float) -> None:
         with self._changed:
-            self._not_before, self._resend_at = time.monotonic() + rest_seconds, 0.0
+            self._ended_at, self._pass_seconds, self._resend_at = time.monotonic(), pass_seconds, 0.0
             self._changed.notify()
 
     def _due_at(self) -> float:
         for_pods = min(self._last_pod + _QUIET_SECONDS, self._burst_began + self._patience)
-        return max(min(self._wanted_at, for_pods), self._not_before)
+        return min(
+            max(self._wanted_at, self._rested_at(_RESTS_A_PASS)),
+            max(for_pods, self._rested_at(_RESTS_A_PASS_WITH_PODS)),
+        )
+
+    def _rested_at(self, rests_a_pass: float) -> float:
+        return self._ended_at + min(max(rests_a_pass * self._pass_seconds, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
 
     def _run(self) -> None:
         while True:

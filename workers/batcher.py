@@ -19,6 +19,7 @@ QUEUE_SECONDS = 1800.0
 _FLUSH_SLACK_SECONDS = 1.0
 # Far more than two messages for one window can differ by, when their senders' clocks agree.
 _NEARLY_CLOSED_SECONDS = 0.5
+_WINDOW = "the batch window to close"
 
 
 def finish_drain(settings: Settings, tx: Transaction, row: Deletion) -> None:
@@ -29,22 +30,43 @@ def finish_drain(settings: Settings, tx: Transaction, row: Deletion) -> None:
     row.drained_at, row.waiting_for = tx.now, "its cloud call"
 
 
+class Admissions:
+    """Lets a drain step put its nodes in the window itself, which spares each a step. If that fails, it is swept."""
+
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._runtime, self._settings = runtime, settings
+        self._rows: list[Deletion] = []
+
+    def admit(self, tx: Transaction, row: Deletion) -> None:
+        finish_drain(self._settings, tx, row)
+        if row.phase is Phase.WINDOW:
+            deletions.wait(tx, row, self._settings.node_deletion_batcher_interval + _FLUSH_SLACK_SECONDS, _WINDOW)
+            if not self._rows:
+                tx.after_commit.append(lambda: _enter(self._runtime, self._settings, self._rows))
+            self._rows.append(row)
+
+
 def gather(runtime: Runtime, refs: messages.Refs) -> None:
     if not (claim := claims.take(runtime, lambda tx, _: claims.matching(tx, Deletion, refs))):
         return
     with outcomes.step(claim, Task.GATHER):
         if not (rows := outcomes.cleared_to_go_on(claim, Task.GATHER)):
             return
-        seconds = claim.settings.node_deletion_batcher_interval
-        try:
-            joined = _join(runtime, claim.group_id, [row.id for row in rows], seconds)
-        except RedisError as error:
-            raise EbbtideError(f"cannot join the batch window in Redis: {error}") from error
-        if joined.opened or not joined.seconds_left:
-            label = messages.label(claim.group_id, rows)
-            messages.send(Task.FLUSH, claim.group_id, label=label, countdown=joined.seconds_left)
+        seconds_left = _enter(runtime, claim.settings, rows)
         for row in rows:
-            claim.then(row, outcomes.wait(joined.seconds_left + _FLUSH_SLACK_SECONDS, "the batch window to close"))
+            claim.then(row, outcomes.wait(seconds_left + _FLUSH_SLACK_SECONDS, _WINDOW))
+
+
+def _enter(runtime: Runtime, settings: Settings, rows: list[Deletion]) -> float:
+    """Returns the seconds until the window closes."""
+    group_id = rows[0].node_group
+    try:
+        joined = _join(runtime, group_id, [row.id for row in rows], settings.node_deletion_batcher_interval)
+    except RedisError as error:
+        raise EbbtideError(f"cannot join the batch window in Redis: {error}") from error
+    if joined.opened or not joined.seconds_left:
+        messages.send(Task.FLUSH, group_id, label=messages.label(group_id, rows), countdown=joined.seconds_left)
+    return joined.seconds_left
 
 
 def _join(runtime: Runtime, group_id: str, ids: list[int], seconds: float) -> window.Joined:

@@ -170,11 +170,20 @@ class Claim(Generic[R]):
                     raise
                 time.sleep(0.25)
 
+    def _still_held(self, tx: Transaction) -> list[R]:
+        # Only a step under the lock writes its deletions midway. For the others, the copies from the claim still hold.
+        if self._token or self._kind is not Deletion:
+            return list(self.held(tx).values())
+        ids = self.held_ids(tx)
+        rows: list[R] = [row for row in self.rows if row.id in ids]
+        tx.session.add_all(rows)
+        return rows
+
     def _finish(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
         with self.runtime.database.write() as tx:
             for record in self._epilogues:
                 record(tx)
-            rows = list(self.held(tx).values())
+            rows = self._still_held(tx)
             with tx.session.no_autoflush:
                 for row in rows:
                     row.version, row.claimed = row.version + 1, False

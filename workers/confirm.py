@@ -20,7 +20,7 @@ from workers.runtime import Mandate, Runtime
 MOST_CALLS = 5
 
 
-def is_awaited(row: Deletion) -> bool:
+def is_awaited(row: Deletion | deletions.Outline) -> bool:
     return row.phase in (Phase.UNSURE, Phase.ACCEPTED)
 
 
@@ -71,8 +71,9 @@ def confirm(runtime: Runtime, refs: Refs) -> None:
         if not (named := claims.matching(tx, Deletion, refs)):
             return []
         # One read answers for the whole group, so its rows travel together from here on.
-        rows = deletions.open_rows(tx, group=named[0].node_group)
-        return list({*named, *(row for row in rows if is_awaited(row) and not row.claimed)})
+        ids = {row.id for row in deletions.outlines(tx, named[0].node_group) if is_awaited(row)}
+        others = select(Deletion).where(Deletion.id.in_(ids - {row.id for row in named}), ~Deletion.claimed)
+        return [*named, *tx.session.scalars(others)]
 
     if not (claim := claims.take(runtime, choose)):
         return

@@ -156,7 +156,7 @@ def _after_evictions(each: _Drain, settings: Settings, now: float) -> outcomes.C
             held_by = ", held by a finalizer" if pod.has_finalizers else ""
             return outcomes.fail(Task.DRAIN, f"pod {pod.key} had not stopped after {allowed} s{held_by}")
     # The loop's watch brings the next step forward, so these polls are only a fallback.
-    pause = outcomes.poll_seconds(now - since, 1.5, 5.0)
+    pause = outcomes.poll_seconds(now - since, 3.0, 5.0)
     if not refused:
         return outcomes.wait(pause, f"{len(stopping)} pods to stop, such as {stopping[0].key}", Phase.EVICTIONS)
     first = max(refused, key=lambda record: (record.attempts > 0, -record.created_at))

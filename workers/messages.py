@@ -97,6 +97,6 @@ def stop_sending() -> None:
     _quiet_until = math.inf
 
 
-def wake_loop(tx: Transaction, why: str) -> None:
-    """Asks for a loop that starts after this transaction."""
-    tx.after_commit.append(partial(send, Task.LOOP, tx.now, label=why, expires=_LONGEST_COUNTDOWN))
+def wake_loop(tx: Transaction, why: str, *, only_freed_slots: bool = False) -> None:
+    """Asks for a loop that starts after this transaction. A free slot matters only if some node waits for one."""
+    tx.after_commit.append(partial(send, Task.LOOP, tx.now, only_freed_slots, label=why, expires=_LONGEST_COUNTDOWN))

@@ -28,7 +28,7 @@ def passing(claim: Claim[Deletion], rows: Sequence[Deletion], group: Group) -> l
 
 def live_instances(tx: Transaction, group: Group) -> set[str]:
     """Less those that the cloud has agreed to delete, or may have, whatever its lists still say."""
-    rows = deletions.open_rows(tx, group=group.id)
+    rows = deletions.outlines(tx, group.id)
     going = {instance_key(row.provider_id) for row in rows if confirm.is_awaited(row)}
     return {key for key, instance in group.instances.items() if instance.state is not InstanceState.DELETING} - going
 

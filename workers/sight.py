@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ebbtide.cluster import api, kinds, marks
+from ebbtide.cluster import api, marks
 from ebbtide.cluster.objects import Node, Pod
 from ebbtide.planner.leaving import is_expendable, opt_out
 from ebbtide.providers.base import instance_key
@@ -28,7 +28,7 @@ def read_nodes(claim: Claim[N], rows: Sequence[N]) -> list[tuple[N, Node | None]
     client = claim.runtime.client
     found: list[tuple[N, Node | None]] = []
     if len(rows) > 1 and len(rows) * OBJECTS_A_REQUEST > claim.mandate.node_count:
-        by_name = {node.name: node for node in api.list_all(client, kinds.NODE)}
+        by_name = api.nodes_named(client, {row.node_name for row in rows})
         found = [(row, by_name.get(row.node_name)) for row in rows]
     else:
         reads = claim.runtime.each(lambda name: api.get_node(client, name), [row.node_name for row in rows])

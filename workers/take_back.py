@@ -67,7 +67,7 @@ def _remove_instances(settings: Settings, group: Group, registered: set[str], tx
             row.outcome += " for that: check that this is the right cluster, and that its nodes have provider IDs"
         else:
             doomed = missing
-    leaving = {instance_key(other.provider_id) for other in deletions.open_rows(tx, group=group.id)}
+    leaving = {instance_key(other.provider_id) for other in deletions.outlines(tx, group.id)}
     removals = [_removal(tx, row, alive[key].id, settings) for key in doomed if key not in leaving]
     messages.enqueue(tx, removals)
     row.taken_back += len(doomed)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 from ebbtide.cluster import api, keys, kinds
 from ebbtide.cluster.objects import Pod
@@ -19,9 +18,10 @@ def wind_down(claim: Claim[Deletion], sights: Sequence[Sight], records: dict[int
     # Volumes come first, because it takes a DaemonSet's CSI driver to unmount them.
     detached = _await_volumes(claim, sights)
     eviction.send_in_order(claim, [_daemon_evictions(claim, seen, records[seen.row.id]) for seen in detached])
+    admissions = batcher.Admissions(claim.runtime, claim.settings)
     for seen in detached:
         if not _awaits_daemons(claim, seen, records[seen.row.id]) and not _awaits_annotations(claim, seen):
-            claim.then(seen.row, partial(batcher.finish_drain, claim.settings))
+            claim.then(seen.row, admissions.admit)
 
 
 def _awaits(claim: Claim[Deletion], row: Deletion, phase: Phase, limit: float, what: str) -> bool:

@@ -1,6 +1,6 @@
 """Fresh reads and the few writes that ebbtide makes. A failed read raises; it is never an empty answer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -35,12 +35,15 @@ class EvictionReply:
     message: str = ""
 
 
-def pages(client: Client, kind: kinds.Kind, selector: str = "", path: str = "") -> Iterator[decoding.Page]:
+def pages(
+    client: Client, kind: kinds.Kind, selector: str = "", path: str = "", names: Container[str] | None = None
+) -> Iterator[decoding.Page]:
     query: dict[str, str | int] = {"limit": _PAGE_SIZE}
     if selector:
         query["fieldSelector"] = selector
     while True:
-        page = decoding.decode_page(kind, client.request("GET", path or kind.path, query=query, timeout=_LIST_SECONDS))
+        body = client.request("GET", path or kind.path, query=query, timeout=_LIST_SECONDS)
+        page = decoding.decode_page(kind, body, names)
         yield page
         if not page.next_page:
             return
@@ -62,6 +65,10 @@ def get(client: Client, kind: kinds.Kind, path: str) -> Any | None:
 
 def get_node(client: Client, name: str) -> Node | None:
     return get(client, kinds.NODE, f"{kinds.NODE.path}/{name}")
+
+
+def nodes_named(client: Client, names: Container[str]) -> dict[str, Node]:
+    return {name: node for page in pages(client, kinds.NODE, names=names) for name, node in page.items.items()}
 
 
 def pods_on(client: Client, node_name: str) -> list[Pod]:

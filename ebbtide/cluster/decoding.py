@@ -5,7 +5,7 @@ never raises: it comes back with `unreadable` set, so that it holds only the nod
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import msgspec
@@ -105,6 +105,17 @@ class _Failure(Wire):
     message: str = ""
 
 
+class _Name(Wire):
+    name: str
+
+
+class _Named(Wire):
+    metadata: _Name
+
+
+_named = msgspec.json.Decoder(_Named).decode
+
+
 def decode_object(kind: Kind, body: bytes | Raw) -> Any:
     """One object of a kind: a Node, a Pod, or a subclass of Resource."""
     try:
@@ -116,9 +127,11 @@ def decode_object(kind: Kind, body: bytes | Raw) -> Any:
     return item
 
 
-def decode_page(kind: Kind, body: bytes) -> Page:
+def decode_page(kind: Kind, body: bytes, names: Container[str] | None = None) -> Page:
+    """With `names`, only the objects of those names are built, which is most of the cost."""
     page = msgspec.json.decode(body, type=_Page)
-    items = {_key(item): item for item in (decode_object(kind, raw) for raw in page.items or ())}
+    raws = [raw for raw in page.items or () if names is None or _named(raw).metadata.name in names]
+    items = {_key(item): item for item in (decode_object(kind, raw) for raw in raws)}
     return Page(items, page.metadata.resource_version or "", page.metadata.next_page or "")
 
 
