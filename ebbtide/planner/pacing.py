@@ -9,7 +9,8 @@ from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.standing import option
 
 # Dwell lasts across a restart, but not across a gap in which a node could have been needed unseen.
-LONGEST_GAP_SECONDS = 180.0
+# The gap may be as long as the dwell itself, within these bounds, or a few scans.
+LEAST_GAP_SECONDS, LONGEST_GAP_SECONDS = 30.0, 180.0
 LONGEST_GAP_SCANS = 5
 
 
@@ -33,8 +34,9 @@ def note_cooldowns(draft: Draft) -> None:
 
 def due_now(unneeded: list[Candidate], draft: Draft) -> list[Candidate]:
     """Carry each node's dwell forward, and give those that must still wait their reasons."""
-    gap = draft.now - draft.previous.planned_at
-    watched = gap <= max(LONGEST_GAP_SECONDS, LONGEST_GAP_SCANS * draft.settings.scan_interval)
+    gap, settings = draft.now - draft.previous.planned_at, draft.settings
+    allowed = min(max(settings.scale_down_unneeded_time, LEAST_GAP_SECONDS), LONGEST_GAP_SECONDS)
+    watched = gap <= max(allowed, LONGEST_GAP_SCANS * settings.scan_interval)
     since = draft.previous.unneeded_since if watched else {}
     for candidate in unneeded:
         uid = candidate.verdict.node.uid

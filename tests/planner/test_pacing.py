@@ -28,6 +28,8 @@ def unneeded_for(seconds, gap=10):
         ({}, {"memory": unneeded_for(600)}, None),
         ({}, {"memory": unneeded_for(600, gap=180)}, None),
         ({}, {"memory": unneeded_for(600, gap=181)}, 600),
+        ({}, {"memory": unneeded_for(60, gap=30), "scale_down_unneeded_time": 20, "scan_interval": 2}, None),
+        ({}, {"memory": unneeded_for(60, gap=31), "scale_down_unneeded_time": 20, "scan_interval": 2}, 20),
         ({}, {"memory": unneeded_for(600, gap=300), "scan_interval": 60}, None),
         ({}, {"memory": unneeded_for(-50)}, 600),
         ({"ready": False}, {"memory": unneeded_for(600)}, 600),
