@@ -51,7 +51,9 @@ def test_without_a_window_every_node_has_a_call_of_its_own(world, installation):
 def test_a_node_that_changes_in_its_window_leaves_the_batch_and_the_rest_go_on(world, installation):
     quiet, joined, opted_out, nominated, replaced, removed, reopened = a = world.group("a", 7)
     b = world.group("b", 3)
-    installation.run(node_deletion_batcher_interval="6s")
+    # The loop plans once. It would call some of these off itself, and hide a gap in the workers' second look.
+    one_plan = {"scan_interval": "1h", "frequent_loops_enabled": False, "scale_down_unneeded_time": "0s"}
+    installation.run(node_deletion_batcher_interval="6s", **one_plan)
     await_rows(world, installation, a + b, state="drained")
     world.pod("late", on=joined)
     annotate(world, opted_out, keys.SCALE_DOWN_DISABLED)
@@ -67,7 +69,7 @@ def test_a_node_that_changes_in_its_window_leaves_the_batch_and_the_rest_go_on(w
 
     assert next(call.nodes for call in world.cloud.deletes if call.group == "a") == (quiet,)
     assert [rows[node]["state"] for node in a] == ["deleted", *["aborted"] * 3, "vanished", "vanished", "aborted"]
-    assert "default/late" in rows[joined]["outcome"]
+    assert "default/late arrived after the drain" in rows[joined]["outcome"]
     assert "opted out" in rows[opted_out]["outcome"]
     assert "default/nominee" in rows[nominated]["outcome"]
     assert "lifted the taint" in rows[reopened]["outcome"]
@@ -95,4 +97,4 @@ def test_the_second_look_sees_a_late_pod_in_a_cluster_too_large_to_list(world, i
 
     world.until(has_called, "the call")
     await_clean_end(world, installation, [quiet])
-    assert "default/late" in first_rows(installation)[joined]["outcome"]
+    assert "default/late arrived after the drain" in first_rows(installation)[joined]["outcome"]

@@ -40,15 +40,18 @@ def test_work_goes_on_when_redis_is_emptied_restarted_or_frozen(world, installat
 
 
 def test_doubled_and_late_messages_two_beats_and_two_loops_do_nothing_twice(
-    world, installation, redis_server, postgres_url
+    world, installation, redis_server, postgres_url, api_proxy
 ):
     spare_room(world)
     nodes = world.group("a", 6)
     world.app("web", nodes, stop_seconds=1)
     installation.command("db", "upgrade")
+    slow_eviction = api_proxy.hold("POST .*/eviction")
     for _ in range(2):
         installation.beat()
-        installation.worker("loop", node_deletion_batcher_interval="1s", max_drain_parallelism=3)
+        installation.worker(
+            "loop", node_deletion_batcher_interval="1s", node_delete_delay_after_taint="2s", max_drain_parallelism=3
+        )
     installation.worker("actions")
     sent = []
 
@@ -63,6 +66,11 @@ def test_doubled_and_late_messages_two_beats_and_two_loops_do_nothing_twice(
                 redis_server.client.lpush("actions", sent[-1], sent[len(sent) // 2])
         return len(world.cloud.deleted) == len(nodes)
 
+    world.until(lambda: repeat_messages() or slow_eviction.reached, "an eviction", 120)
+    # The step that these would start is running now.
+    redis_server.client.lpush("actions", *sent)
+    world.settle(2)
+    slow_eviction.release()
     world.until(repeat_messages, "the deletions", 120)
     redis_server.client.lpush("actions", *sent)
 
