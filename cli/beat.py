@@ -25,12 +25,11 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def serve() -> int:
-    from celery.beat import Scheduler, Service
+    from celery.beat import Service
 
     from workers.app import app
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     app.loader.init_worker()
-    # The plain scheduler keeps no file. A missed tick is not worth remembering, and a kill can corrupt the file.
-    Service(app, scheduler_cls=Scheduler).start()
+    Service(app, scheduler_cls=app.conf.beat_scheduler).start()
     return 0

@@ -27,6 +27,7 @@ app = Celery("ebbtide", amqp=_Messaging, include=["workers.tasks", "scheduler.ta
 
 def _configuration() -> dict[str, Any]:
     return broker.celery_options(redis_url(from_environment(os.environ))) | {
+        "beat_scheduler": "scheduler.beat:Scheduler",
         "broker_connection_max_retries": None,
         "broker_connection_retry_on_startup": True,
         "broker_transport_options": {

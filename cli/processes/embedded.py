@@ -73,6 +73,8 @@ class EmbeddedRedis:
             "unixsocketperm": "600",
             "save": "",
             "appendonly": "no",
+            # Its housekeeping is all that an idle Redis does, and ours has next to no keys.
+            "hz": "2",
             "dir": self._log.parent,
         }
         words = [word for name, value in options.items() for word in (f"--{name}", str(value))]

@@ -112,7 +112,7 @@ class Supervisor:
     def watch(self) -> NoReturn:
         """Keep every child running until a stop signal comes."""
         while True:
-            self._pause(0.1)
+            self._pause(0.2)
             for child in self._children:
                 if child.pid is None:
                     self._revive(child)
