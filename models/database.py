@@ -55,7 +55,7 @@ class Transaction:
     now: float
     # This process's monotonic clock, read just before `now`.
     began: float
-    after_commit: list[Callable[[], None]] = field(default_factory=list)
+    after_commit: list[Callable[[], object]] = field(default_factory=list)
     _counts: defaultdict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
 
     @cached_property

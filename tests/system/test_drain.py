@@ -194,3 +194,14 @@ def test_a_pod_replaced_under_its_name_is_not_evicted_in_its_place(world, instal
     await_clean_end(world, installation, [node])
     assert [pod["metadata"]["uid"] for pod in world.running("db")] == [successor]
     assert installation.query("SELECT state FROM evictions") == [{"state": "gone"}]
+
+
+def test_an_unready_node_goes_by_its_own_dwell(world, installation):
+    ready, unready = world.group("a", 2)
+    world.set_ready(unready, False)
+
+    installation.run(scale_down_unneeded_time="1h", scale_down_unready_time="1s", max_node_startup_time="2s")
+
+    await_clean_end(world, installation, [unready])
+    assert [row["reason"] for row in installation.deletions()] == ["unready"]
+    assert ready in world.nodes
