@@ -28,7 +28,7 @@ _BEGIN = {
     "sqlite": {True: "BEGIN IMMEDIATE", False: "BEGIN"},
     "postgresql": {
         # The first time-out ends the turn of a frozen process. Set here, they also work through a pooling proxy.
-        True: f"SELECT set_config('idle_in_transaction_session_timeout', '5s', true),"
+        True: f"SELECT set_config('idle_in_transaction_session_timeout', '15s', true),"
         f" set_config('lock_timeout', '{_BUSY_SECONDS}s', true), pg_advisory_xact_lock({_WRITE_LOCK})",
         False: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
     },
