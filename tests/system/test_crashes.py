@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 import sqlite3
@@ -33,7 +34,7 @@ def rewind(installation, seconds):
 
 def unneeded_since(installation):
     query = "SELECT json_extract(body, '$.unneeded_since') AS timers FROM loop_documents WHERE name = 'memory'"
-    return installation.query(query)[0]["timers"]
+    return json.loads(installation.query(query)[0]["timers"])
 
 
 def await_a_new_loop(world, installation):
