@@ -16,6 +16,8 @@ LEASE_SECONDS = 6.0
 MEMORY, REPORT = "memory", "report"
 # The UIDs of the pending pods that have had their increase, whose records pruning must leave.
 SERVED = "served"
+# The UIDs of the pods that drains must not evict yet.
+HELD = "held"
 
 
 class WrongCluster(EbbtideError):

@@ -75,6 +75,7 @@ class Cycle:
         documents = {
             loops.MEMORY: msgspec.json.encode(memory),
             loops.SERVED: msgspec.json.encode(sorted(reading.flight.served)),
+            loops.HELD: msgspec.json.encode(memory.held_pods),
             loops.REPORT: msgspec.json.encode(report_of(plan, reading.fleet, memory)),
         }
         with self._runtime.database.write() as tx:

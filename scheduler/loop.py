@@ -10,6 +10,7 @@ from ebbtide.cluster import kinds
 from ebbtide.cluster.cache import Cache
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.model import Stage
+from ebbtide.planner.reasons import Code
 from models import loops
 from scheduler.cycle import Cycle, Pass
 from scheduler.lease import Lease
@@ -40,7 +41,7 @@ class Loop:
         self._began = -float("inf")
         # The database's time when the last pass began to read.
         self._read_at = 0.0
-        self._has_waiting_nodes = False
+        self._has_waiting_nodes = self._awaits_landings = False
         self._warnings: list[str] = []
 
     def start(self) -> None:
@@ -62,6 +63,9 @@ class Loop:
             self._triggers.want("a worker's change")
         # With two beats, or a loop that just ran, a tick can come early.
         is_scan = requested_at is None and time.monotonic() - self._began >= self._settings.scan_interval / 2
+        if is_scan and self._settings.frequent_loops_enabled and not self._triggers.is_rested():
+            self._triggers.want("a scan")
+            is_scan = False
         if (is_scan or self._triggers.is_due()) and self._running.acquire(blocking=False):
             try:
                 self._run()
@@ -85,19 +89,21 @@ class Loop:
         plan, reading = done.plan, done.reading
         self._read_at, self._has_waiting_nodes = reading.began_at, bool(plan.waiting) and not self._settings.dry_run
         draining = [each.node_name for each in reading.flight.departures if each.stage is Stage.DRAINING]
-        self._nudges.draining = frozenset([*draining, *(verdict.node.name for verdict in plan.start)])
+        self._nudges.follow([*draining, *(verdict.node.name for verdict in plan.start)], plan.held)
+        is_crowded = any(reason.code is Code.PODS_LANDING for verdict in plan.waiting for reason in verdict.reasons)
+        self._awaits_landings = bool(plan.held or is_crowded) and not self._settings.dry_run
         for warning in plan.warnings:
             if warning not in self._warnings:
                 log.warning("%s", warning)
         self._warnings = plan.warnings
         if done.changed:
             self._want("the last loop changed something")
-        if plan.due is not None and plan.due > reading.at:
-            self._want("a timer ran out", plan.due - reading.at - (time.monotonic() - reading.monotonic) + 0.02)
+        if self._settings.frequent_loops_enabled and plan.due is not None and plan.due > reading.at:
+            self._triggers.set_timer(plan.due - reading.at - (time.monotonic() - reading.monotonic) + 0.02)
 
-    def _want(self, why: str, seconds: float = 0.0) -> None:
+    def _want(self, why: str) -> None:
         if self._settings.frequent_loops_enabled:
-            self._triggers.want(why, seconds)
+            self._triggers.want(why)
 
     def _record_error(self, error: str) -> None:
         with suppress(EbbtideError), self._runtime.database.write() as tx:
@@ -114,6 +120,8 @@ class Loop:
             is_new = after and after.unschedulable and not (before and before.unschedulable and before.uid == after.uid)
             if is_new and self._settings.frequent_loops_enabled:
                 self._triggers.saw_unschedulable_pod()
+            elif self._awaits_landings and before and after and after.node_name and not before.node_name:
+                self._want("a pod has landed")
         elif kind is kinds.BUDGET and before and after and after.allowed > before.allowed:
             self._nudges.saw_budget_refill(after.namespace, after.name)
             if self._has_waiting_nodes:

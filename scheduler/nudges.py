@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from sqlalchemy import select
 
@@ -16,8 +17,8 @@ from workers import messages
 
 log = logging.getLogger(__name__)
 
-# Nudges gather this long, so that the nodes of one wave share their steps.
-_GATHER_SECONDS = 0.15
+# Nudges gather for a moment, longer when there are many drains, so that the nodes of one wave share their steps.
+_GATHER_SECONDS, _GATHER_SECONDS_A_DRAIN, _MOST_GATHER_SECONDS = 0.1, 0.004, 0.5
 
 Budget = tuple[str, str]
 
@@ -29,11 +30,22 @@ class Nudges:
         self._stopping: dict[str, set[str]] = defaultdict(set)
         self._nodes: set[str] = set()
         self._budgets: set[Budget] = set()
-        # The loop keeps this current. While it is empty, events cost no query.
-        self.draining: frozenset[str] = frozenset()
+        # While this is empty, events cost no query.
+        self._draining: frozenset[str] = frozenset()
+        # The node of each pod that waits its turn, by the pod's UID.
+        self._held: dict[str, str] = {}
+        self._holding: set[str] = set()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="nudges", daemon=True).start()
+
+    def follow(self, draining: Iterable[str], held: Iterable[Pod]) -> None:
+        """Takes in a plan that has been stored, and nudges the drains whose pods it has released."""
+        with self._changed:
+            before, self._held = self._held, {pod.uid: pod.node_name for pod in held}
+            self._draining, self._holding = frozenset(draining), set(self._held.values())
+            self._nodes.update(name for uid, name in before.items() if uid not in self._held)
+            self._changed.notify()
 
     def saw_pod(self, before: Pod | None, after: Pod | None) -> None:
         pod = after or before
@@ -41,19 +53,19 @@ class Nudges:
             return
         with self._changed:
             if after is not None and not after.finished:
-                if pod.node_name in self.draining:
+                if pod.node_name in self._draining:
                     self._stopping[pod.node_name].add(pod.uid)
                 return
             stopping = self._stopping.get(pod.node_name, set())
             stopping.discard(pod.uid)
             if not stopping:
                 self._stopping.pop(pod.node_name, None)
-                if pod.node_name in self.draining:
+                if pod.node_name in self._draining and pod.node_name not in self._holding:
                     self._nodes.add(pod.node_name)
                     self._changed.notify()
 
     def saw_budget_refill(self, namespace: str, name: str) -> None:
-        if self.draining:
+        if self._draining:
             with self._changed:
                 self._budgets.add((namespace, name))
                 self._changed.notify()
@@ -62,10 +74,10 @@ class Nudges:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._nodes or self._budgets)
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(min(_GATHER_SECONDS + _GATHER_SECONDS_A_DRAIN * len(self._draining), _MOST_GATHER_SECONDS))
             with self._changed:
                 nodes, budgets, self._nodes, self._budgets = self._nodes, self._budgets, set(), set()
-                for name in self._stopping.keys() - self.draining:
+                for name in self._stopping.keys() - self._draining:
                     del self._stopping[name]
             try:
                 busy = self._send(nodes, budgets)

@@ -13,9 +13,9 @@ _QUIET_SECONDS = 0.25
 _LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 4.0
 # A tick that started no loop by then was lost, or went to a loop that stands by.
 _RESEND_SECONDS = 1.0
-# After a pass the loop rests, so that it leaves the processor to the workers. Pending pods cut the rest short.
+# After a pass the loop rests, so that it leaves the processor to the workers. Timers and pending pods cut it short.
 _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.2, 5.0
-_RESTS_A_PASS, _RESTS_A_PASS_WITH_PODS = 2.0, 0.5
+_RESTS_A_PASS, _RESTS_A_PASS_FOR_TIMERS, _RESTS_A_PASS_WITH_PODS = 3.0, 1.0, 0.5
 
 
 class Triggers:
@@ -23,6 +23,7 @@ class Triggers:
         self._can_run = can_run
         self._changed = threading.Condition()
         self._wanted_at, self._why = math.inf, ""
+        self._timer = math.inf
         self._burst_began, self._last_pod = math.inf, math.inf
         self._patience = _LEAST_PATIENCE
         self._ended_at = self._pass_seconds = self._resend_at = 0.0
@@ -30,11 +31,16 @@ class Triggers:
     def start(self) -> None:
         threading.Thread(target=self._run, name="triggers", daemon=True).start()
 
-    def want(self, why: str, seconds: float = 0.0) -> None:
+    def want(self, why: str) -> None:
         with self._changed:
-            if (at := time.monotonic() + seconds) < self._wanted_at:
-                self._wanted_at, self._why = at, why
+            if self._wanted_at == math.inf:
+                self._wanted_at, self._why = time.monotonic(), why
                 self._changed.notify()
+
+    def set_timer(self, seconds: float) -> None:
+        with self._changed:
+            self._timer = time.monotonic() + seconds
+            self._changed.notify()
 
     def saw_unschedulable_pod(self) -> None:
         with self._changed:
@@ -47,11 +53,15 @@ class Triggers:
         with self._changed:
             return time.monotonic() >= self._due_at()
 
+    def is_rested(self) -> bool:
+        with self._changed:
+            return time.monotonic() >= self._rested_at(_RESTS_A_PASS)
+
     def loop_began(self) -> None:
         with self._changed:
             still_arriving = self._burst_began < math.inf and time.monotonic() < self._last_pod + _QUIET_SECONDS
             self._patience = min(2 * self._patience, _MOST_PATIENCE) if still_arriving else _LEAST_PATIENCE
-            self._wanted_at = self._burst_began = self._last_pod = self._ended_at = math.inf
+            self._wanted_at = self._timer = self._burst_began = self._last_pod = self._ended_at = math.inf
 
     def loop_ended(self, pass_seconds: float) -> None:
         with self._changed:
@@ -62,6 +72,7 @@ class Triggers:
         for_pods = min(self._last_pod + _QUIET_SECONDS, self._burst_began + self._patience)
         return min(
             max(self._wanted_at, self._rested_at(_RESTS_A_PASS)),
+            max(self._timer, self._rested_at(_RESTS_A_PASS_FOR_TIMERS)),
             max(for_pods, self._rested_at(_RESTS_A_PASS_WITH_PODS)),
         )
 
@@ -75,6 +86,7 @@ class Triggers:
                     self._changed.wait(min(left, 60))
                 ready = self._can_run()
                 self._resend_at = time.monotonic() + (_RESEND_SECONDS if ready else 0.1)
-                why = self._why if self._wanted_at <= time.monotonic() else "unschedulable pods"
+                why = "a timer ran out" if self._timer <= time.monotonic() else "unschedulable pods"
+                why = why if self._wanted_at == math.inf else self._why
             if ready:
                 messages.send(Task.LOOP, 0.0, label=why, expires=5)

@@ -35,15 +35,15 @@ class Admissions:
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._runtime, self._settings = runtime, settings
-        self._rows: list[Deletion] = []
+        self._by_group: dict[str, list[Deletion]] = {}
 
     def admit(self, tx: Transaction, row: Deletion) -> None:
         finish_drain(self._settings, tx, row)
         if row.phase is Phase.WINDOW:
             deletions.wait(tx, row, self._settings.node_deletion_batcher_interval + _FLUSH_SLACK_SECONDS, _WINDOW)
-            if not self._rows:
-                tx.after_commit.append(lambda: _enter(self._runtime, self._settings, self._rows))
-            self._rows.append(row)
+            if not (rows := self._by_group.setdefault(row.node_group, [])):
+                tx.after_commit.append(lambda: _enter(self._runtime, self._settings, rows))
+            rows.append(row)
 
 
 def gather(runtime: Runtime, refs: messages.Refs) -> None:
@@ -65,7 +65,7 @@ def _enter(runtime: Runtime, settings: Settings, rows: list[Deletion]) -> float:
     except RedisError as error:
         raise EbbtideError(f"cannot join the batch window in Redis: {error}") from error
     if joined.opened or not joined.seconds_left:
-        messages.send(Task.FLUSH, group_id, label=messages.label(group_id, rows), countdown=joined.seconds_left)
+        messages.send(Task.FLUSH, group_id, label=messages.label(rows), countdown=joined.seconds_left)
     return joined.seconds_left
 
 

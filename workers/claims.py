@@ -208,7 +208,7 @@ def _is_in_window(row: messages.Row, now: float) -> bool:
 def take(
     runtime: Runtime, choose: Callable[[Transaction, Mandate], Sequence[R]], *, lock: bool = False
 ) -> Claim[R] | None:
-    """Claims the rows that `choose` picks, all of one group; with `lock`, only if that group's lock is free."""
+    """Claims the rows that `choose` picks. With `lock` they are of one group, whose lock must be free."""
     cluster_uid = runtime.cluster_uid
     with runtime.database.write() as tx:
         loops.require_cluster(tx, cluster_uid)

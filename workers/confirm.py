@@ -31,7 +31,7 @@ def is_alive(row: Deletion, group: Group) -> bool:
 
 def shortest_poll(provider: Provider) -> float:
     """A cloud that is slow to show changes is also one that limits reads."""
-    return provider.settle_seconds / 8
+    return max(provider.settle_seconds / 8, 1.0)
 
 
 def accept(tx: Transaction, row: Deletion, pause: float = 0.0) -> None:

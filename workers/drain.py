@@ -9,11 +9,11 @@ from sqlalchemy import func, select
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
-from ebbtide.planner.leaving import STOP_SLACK_SECONDS, must_leave
+from ebbtide.planner.leaving import STOP_SLACK_SECONDS, eviction_rank, must_leave
 from ebbtide.settings import Settings
-from models import evictions
+from models import evictions, loops
 from models.database import Transaction
-from models.states import EvictionReason, EvictionState, Phase, State
+from models.states import EvictionReason, EvictionState, Mode, Phase, State
 from models.tables import Deletion, Eviction, MarkChange
 from workers import claims, drain_limits, eviction, outcomes, pod_reads, sight, wind_down
 from workers.claims import Claim
@@ -29,8 +29,9 @@ _UNDER_WAY = (EvictionState.EVICTED, EvictionState.GONE)
 @dataclass(frozen=True)
 class _Drain:
     sight: Sight
-    # The pods of the lowest tier that still has any.
+    # The pods of the lowest tier that still has any: those whose turn has come, and the others.
     pods: list[Pod]
+    held: list[Pod]
     # By pod UID.
     records: dict[str, Eviction]
 
@@ -43,6 +44,7 @@ def drain(runtime: Runtime, refs: Refs) -> None:
         with runtime.database.read() as tx:
             _hold_back_early(tx, claim, rows)
             records = _records(tx, rows)
+            held = loops.load(tx, Mode.LIVE, loops.HELD, set[str]) or set()
         drains, emptied = [], []
         for seen in sight.look(claim, claim.undecided(), pod_reads.recent):
             own = records[seen.row.id]
@@ -51,7 +53,7 @@ def drain(runtime: Runtime, refs: Refs) -> None:
             if objection := next(filter(None, (_pod_objection(seen.row, pod) for pod in remaining)), ""):
                 claim.then(seen.row, outcomes.abort(objection))
             elif remaining:
-                drains.append(_Drain(seen, _lowest_tier(remaining, claim.settings), own))
+                drains.append(_Drain(seen, *_by_turn(_lowest_tier(remaining, claim.settings), held), own))
             else:
                 emptied.append(seen)
         eviction.send_in_order(claim, [_due_evictions(claim, each) for each in drains])
@@ -126,6 +128,17 @@ def _lowest_tier(pods: list[Pod], settings: Settings) -> list[Pod]:
     return [pod for pod in pods if drain_limits.tier_of(pod, settings) == lowest]
 
 
+def _by_turn(pods: list[Pod], held_uids: set[str]) -> tuple[list[Pod], list[Pod]]:
+    """A pod that the loop holds back also holds back those that are evicted after it."""
+    lowest = min((eviction_rank(pod) for pod in pods if pod.uid in held_uids and pod.deleted is None), default=None)
+    due: list[Pod] = []
+    held: list[Pod] = []
+    for pod in pods:
+        waits = lowest and pod.deleted is None and (pod.uid in held_uids or eviction_rank(pod) > lowest)
+        (held if waits else due).append(pod)
+    return due, held
+
+
 def _due_evictions(claim: Claim[Deletion], each: _Drain) -> eviction.Ranks:
     row, due = each.sight.row, []
     for pod in each.pods:
@@ -156,7 +169,9 @@ def _after_evictions(each: _Drain, settings: Settings, now: float) -> outcomes.C
             held_by = ", held by a finalizer" if pod.has_finalizers else ""
             return outcomes.fail(Task.DRAIN, f"pod {pod.key} had not stopped after {allowed} s{held_by}")
     # The loop's watch brings the next step forward, so these polls are only a fallback.
-    pause = outcomes.poll_seconds(now - since, 3.0, 5.0)
+    pause = outcomes.poll_seconds(now - since, 5.0, 10.0)
+    if each.held and not refused:
+        return outcomes.wait(pause, f"larger pods to land before {each.held[0].key} is evicted", Phase.EVICTIONS)
     if not refused:
         return outcomes.wait(pause, f"{len(stopping)} pods to stop, such as {stopping[0].key}", Phase.EVICTIONS)
     first = max(refused, key=lambda record: (record.attempts > 0, -record.created_at))

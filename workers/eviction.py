@@ -59,7 +59,9 @@ def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
             remaining = [ranks for ranks in remaining if ranks[0][0][1].node_name not in troubled]
             intents = _record_intents(tx, claim, [job for ranks in remaining for job in ranks.pop(0) if job[0] in held])
         remaining = [ranks for ranks in remaining if ranks] if intents else []
-        replies = claim.runtime.each(partial(_send, claim), [job for job, _ in intents])
+        jobs = [job for job, _ in intents]
+        is_bulk = any(row.reason is not EvictionReason.DAEMONSET and row.attempts == 1 for _, row in jobs)
+        replies = claim.runtime.each(partial(_send, claim), jobs, bulk=is_bulk)
         sent = [(job, before, reply) for (job, before), reply in zip(intents, replies, strict=True)]
 
 

@@ -46,7 +46,7 @@ def step(claim: Claim[ScaleUp], task: Task) -> Iterator[None]:
 
     def wake(tx: Transaction, rows: Sequence[ScaleUp]) -> None:
         if claim.settings.frequent_loops_enabled and any(row.state is not before for row in rows):
-            messages.wake_loop(tx, f"after {task.step}, {messages.label(claim.group_id, rows)}")
+            messages.wake_loop(tx, f"after {task.step}, {messages.label(rows)}")
 
     with claim.running(partial(_retry, task, claim.settings), wake):
         yield

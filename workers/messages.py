@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -20,8 +20,12 @@ Row = Deletion | ScaleUp | Eviction | MarkChange
 # The IDs and versions of a chunk's rows.
 Refs = list[list[int]]
 
-# Big chunks share their lists and transactions; small ones let drains spread over the workers.
-_CHUNK, _DRAIN_CHUNK = 250, 10
+# A chunk shares its lists and transactions. It is full at about this many requests, so that drains spread over the
+# workers, and the first nodes of a wave are done before the last have begun.
+_CHUNK_REQUESTS = 60
+_ROWS_A_SHARED_REQUEST = 4
+# These steps never call the cloud, so their chunks may mix groups.
+_ANY_GROUP = (Task.TAINT, Task.DRAIN)
 _NAMES_SHOWN = 40
 # Countdowns wait in a worker's memory, and past the broker's visibility time-out they are doubled.
 _LONGEST_COUNTDOWN = 60.0
@@ -50,33 +54,53 @@ def task_for(row: Row) -> Task:
 def enqueue(tx: Transaction, rows: Iterable[Row], *, at_once: bool = False) -> None:
     """Sends each row's next step for when it is due."""
     tx.session.flush()
-    chunks: dict[tuple[Task, str, int, float], list[Row]] = defaultdict(list)
+    chunks: dict[tuple[Task, str, bool, float], list[Row]] = defaultdict(list)
     for row in rows:
         if row.next_step_at is None:
             continue
         delay = 0.0 if at_once else math.ceil(max(row.next_step_at - tx.now, 0) * 20 - 1e-3) / 20
         if delay <= _LONGEST_COUNTDOWN:
             task = task_for(row)
-            chunks[task, row.node_group, _chunk_size(task, row), delay].append(row)
-    for (task, group, size, delay), members in chunks.items():
-        for start in range(0, len(members), size):
-            chunk = members[start : start + size]
+            chunks[task, "" if task in _ANY_GROUP else row.node_group, _evicts(task, row), delay].append(row)
+    for (task, group, _, delay), members in chunks.items():
+        for chunk in _chunked(task, members):
             # The group's lock decides which of its queued nodes a call takes.
             argument = group if task is Task.DELETE else [[row.id, row.version] for row in chunk]
-            tx.after_commit.append(partial(send, task, argument, label=label(group, chunk), countdown=delay))
+            tx.after_commit.append(partial(send, task, argument, label=label(chunk), countdown=delay))
 
 
-def _chunk_size(task: Task, row: Row) -> int:
+def _evicts(task: Task, row: Row) -> bool:
+    return task is Task.DRAIN and isinstance(row, Deletion) and row.needs_drain
+
+
+def _chunked(task: Task, rows: list[Row]) -> Iterator[list[Row]]:
+    chunk: list[Row] = []
+    requests = 0.0
+    for row in rows:
+        chunk.append(row)
+        requests += _requests(task, row)
+        if requests >= _CHUNK_REQUESTS or row is rows[-1]:
+            yield chunk
+            chunk, requests = [], 0.0
+
+
+def _requests(task: Task, row: Row) -> float:
     if isinstance(row, ScaleUp):
-        return 1
-    return _DRAIN_CHUNK if task is Task.DRAIN and isinstance(row, Deletion) and row.needs_drain else _CHUNK
+        return _CHUNK_REQUESTS
+    if isinstance(row, Deletion) and _evicts(task, row):
+        return 2 + (len(row.moves) if row.phase is Phase.DELAY else 1)
+    return 1 / _ROWS_A_SHARED_REQUEST
 
 
-def label(group: str, rows: Iterable[Row]) -> str:
+def label(rows: Iterable[Row]) -> str:
     """What Flower shows in place of a task's arguments."""
-    names = list(dict.fromkeys(f"+{row.delta}" if isinstance(row, ScaleUp) else row.node_name for row in rows))
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return f"group {group}: {', '.join(names[:_NAMES_SHOWN])}{more}"
+    named = [(row.node_group, f"+{row.delta}" if isinstance(row, ScaleUp) else row.node_name) for row in rows]
+    named = list(dict.fromkeys(named))
+    by_group: dict[str, list[str]] = defaultdict(list)
+    for group, name in named[:_NAMES_SHOWN]:
+        by_group[group].append(name)
+    more = f" and {len(named) - _NAMES_SHOWN} more" if len(named) > _NAMES_SHOWN else ""
+    return "; ".join(f"group {group}: {', '.join(names)}" for group, names in by_group.items()) + more
 
 
 def send(task: Task, *arguments: Any, label: str, countdown: float = 0.0, **options: Any) -> None:

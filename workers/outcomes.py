@@ -87,7 +87,7 @@ def step(claim: Claim[Deletion], task: Task) -> Iterator[None]:
 
     def wake(tx: Transaction, rows: Sequence[Deletion]) -> None:
         if claim.settings.frequent_loops_enabled and any(_standing(row) != before[row.id] for row in rows):
-            why = f"after {task.step}, {messages.label(claim.group_id, rows)}"
+            why = f"after {task.step}, {messages.label(rows)}"
             messages.wake_loop(tx, why, only_freed_slots=task is not Task.ROLL_BACK)
 
     with claim.running(partial(_retry, task), wake):

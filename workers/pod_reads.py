@@ -17,7 +17,7 @@ from workers.claims import Claim
 PodsByNode = dict[str, list[Pod]]
 
 # One request costs the API server about as much as listing this many more objects.
-OBJECTS_A_REQUEST = 12
+OBJECTS_A_REQUEST = 30
 # Below this, going through every pod is quicker than waiting for the cache.
 _FEW_PODS = 500
 _SECONDS_TO_DECODE_A_POD = 1e-4

@@ -21,7 +21,7 @@ from workers.heartbeat import Heartbeat
 T = TypeVar("T")
 U = TypeVar("U")
 
-_REQUEST_THREADS = 32
+_REQUEST_THREADS, _BULK_THREADS = 24, 24
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Runtime:
         self.client: Client = connect(settings)
         self.heartbeat = Heartbeat(self.database)
         self._pool = ThreadPoolExecutor(_REQUEST_THREADS, thread_name_prefix="request")
+        self._bulk_pool = ThreadPoolExecutor(_BULK_THREADS, thread_name_prefix="bulk")
         self._lock = threading.Lock()
         self._policy: tuple[dict[str, Any], Settings] = ({}, settings)
         self._provider: tuple[object, Provider] | None = None
@@ -69,9 +70,12 @@ class Runtime:
                 self._provider = (groups, open_provider(settings, lambda: self.client))
             return self._provider[1]
 
-    def each(self, request: Callable[[T], U], items: Sequence[T]) -> list[Future[U]]:
-        """Runs the requests side by side and waits for all. Each keeps its own result or error."""
-        futures = [self._pool.submit(request, item) for item in items]
+    def each(self, request: Callable[[T], U], items: Sequence[T], *, bulk: bool = False) -> list[Future[U]]:
+        """Runs the requests side by side and waits for all. Each keeps its own result or error.
+
+        Bulk requests queue apart, so that a node that is nearly gone does not wait behind a whole wave's evictions.
+        """
+        futures = [(self._bulk_pool if bulk else self._pool).submit(request, item) for item in items]
         wait(futures)
         return futures
 

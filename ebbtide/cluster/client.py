@@ -19,7 +19,7 @@ from ebbtide.settings import Settings
 REQUEST_SECONDS = 15.0
 MERGE_PATCH = "application/merge-patch+json"
 _CONNECT_SECONDS = 5.0
-_POOL_SIZE = 48
+_POOL_SIZE = 64
 # An exec plugin would otherwise run for every request in its token's last minutes.
 _TOKEN_REUSE_SECONDS = 10.0
 

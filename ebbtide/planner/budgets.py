@@ -20,7 +20,10 @@ class Ledger:
             # One that can't be read might cover any pod in its namespace.
             self._indexes[budget.namespace].add(() if budget.unreadable else budget.selector, budget)
         self._covering: dict[Shape, list[Budget]] = {}
-        self._lately_evicted = Counter(budget.key for entry in displaced for budget in self.covering(entry.shape))
+        self._evicted_at: dict[str, list[float]] = defaultdict(list)
+        for entry in displaced:
+            for budget in self.covering(entry.shape):
+                self._evicted_at[budget.key].append(entry.at)
         # Evictions that are decided on and that the budgets' status does not show yet.
         self._claimed: Counter[str] = Counter()
         self._charged: set[int] = set()
@@ -65,6 +68,11 @@ class Ledger:
         """The evictions that it allows now, less those already claimed."""
         return budget.allowed - self._claimed[budget.key]
 
+    def awaited(self, budget: Budget, *, since: float) -> int:
+        """The evictions that it will allow again once the pods that ebbtide has evicted since then are replaced."""
+        evicted = sum(at >= since for at in self._evicted_at[budget.key])
+        return max(min(budget.healthy + evicted, budget.expected) - budget.desired - budget.allowed, 0) if evicted else 0
+
     def can_evict_now(self, pod: Pod) -> bool:
         payer = self.payer(pod)
         return self.refusal(pod) is None and (payer is None or self.left(payer) > 0)
@@ -81,7 +89,7 @@ class Ledger:
         return [] if is_exempt else self.covering(pod.shape)
 
     def _is_refilling(self, budget: Budget) -> bool:
-        evicted = self._lately_evicted[budget.key]
+        evicted = len(self._evicted_at[budget.key])
         return evicted > 0 and budget.healthy + evicted > budget.desired
 
 

@@ -146,7 +146,7 @@ def _cheapest_first(candidates: list[Candidate], draft: Draft) -> list[Candidate
             # GPU nodes cost the most, and would otherwise be kept for the sake of pods that need no GPU.
             not gpu_resource(node, draft.fleet),
             _outruns_a_budget(candidate.tenants.budgets),
-            part[0] / pods + part[1] / load + part[2] / largest,
+            2 * part[0] / pods + part[1] / load + part[2] / largest,
             node.name,
         )
 

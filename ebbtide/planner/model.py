@@ -143,6 +143,8 @@ class Memory(Struct, kw_only=True):
     recalled_until: dict[str, float] = {}
     # UIDs of the nodes whose pods fit elsewhere only if the scheduler happens to pack them well.
     tight_fits: list[str] = []
+    # UIDs of the plan's `held` pods.
+    held_pods: list[str] = []
     # By `instance_key`: when an instance was first seen without a node.
     unregistered_since: dict[str, float] = {}
     # By group.
@@ -222,6 +224,8 @@ class Plan:
     start: list[Verdict] = field(default_factory=list)
     # The nodes that are due to go, and wait only for a slot or for a budget to refill.
     waiting: list[Verdict] = field(default_factory=list)
+    # Pods of draining nodes that are not to be evicted yet, because larger ones must land first.
+    held: list[Pod] = field(default_factory=list)
     # Open deletions to call off, by node UID, each with why.
     recalls: dict[str, str] = field(default_factory=dict)
     increases: list[Increase] = field(default_factory=list)

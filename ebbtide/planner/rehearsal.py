@@ -7,9 +7,9 @@ on large pods. It is no proof: giving a node back covers what it misses.
 
 import heapq
 from collections.abc import Sequence
+from itertools import chain
 
 from ebbtide.cluster.objects import Pod
-from ebbtide.planner.candidates import Candidate
 from ebbtide.planner.draft import Draft
 from ebbtide.planner.filters.nodes import NodeSet
 
@@ -58,16 +58,15 @@ class _Scheduler:
         return self._scores[name]
 
 
-def stranded_by(wave: Sequence[Candidate], in_flight: Sequence[Pod], staying: NodeSet, draft: Draft) -> list[Pod]:
-    """The pods that could find no room on the nodes that stay, if these nodes were drained now. Changes nothing."""
+def stranded_in(turns: Sequence[Sequence[Pod]], staying: NodeSet, draft: Draft) -> list[Pod]:
+    """The pods that could find no room on the nodes that stay, if each turn landed before the next. Changes nothing."""
     simulation = draft.simulation
     checkpoint = simulation.checkpoint()
-    for candidate in wave:
-        simulation.close(candidate.name)
-    pods = sorted([*in_flight, *(pod for candidate in wave for pod in candidate.movers)], key=draft.sizes.of)
-    for pod in pods:
+    ascending = [sorted(pods, key=draft.sizes.of) for pods in turns]
+    for pod in chain(*ascending):
         simulation.unplace(pod)
-    stranded = _play(pods, staying, draft) or _play(_levelling(pods, draft), staying, draft)
+    stranded = _play(list(chain(*ascending)), staying, draft)
+    stranded = stranded or _play([pod for pods in ascending for pod in _levelling(pods, draft)], staying, draft)
     simulation.rollback(checkpoint)
     return stranded
 

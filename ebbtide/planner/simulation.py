@@ -123,6 +123,12 @@ class Simulation:
         """The open nodes that the pod's selector, node affinity and tolerations allow."""
         return self._prepared(pod).reach.allowed() & self._open
 
+    def reach_of_any(self, pods: Iterable[Pod]) -> NodeSet:
+        nodes = 0
+        for pod in pods:
+            nodes |= self.reach(pod)
+        return nodes
+
     def why_not(self, pod: Pod, name: str) -> str:
         """The first thing that keeps the pod off the node, such as "not enough cpu"; empty if it fits."""
         return next(iter(self.refusals(pod, (name,))), "")

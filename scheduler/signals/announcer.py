@@ -11,6 +11,7 @@ import msgspec
 from ebbtide.backoff import doubling
 from ebbtide.cluster.client import ApiError, RateLimit
 from ebbtide.errors import EbbtideError
+from ebbtide.planner.model import Stage
 from models import loops
 from models.states import Mode
 from scheduler.cycle import Pass
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _PLACES = "event_places"
 _RATE, _BURST = 10.0, 25
+# Drains keep the API server busy, and are the more urgent. So meanwhile Events go slower, until they are this late.
+_RATE_BESIDE_DRAINS, _MOST_DELAY_SECONDS = 2.0, 60.0
 _POLL_SECONDS = 2.0
 _TRIES = 5
 _COMPLAINT_SECONDS = 60.0
@@ -39,6 +42,7 @@ class Announcer:
         # Apart from the client's own limit, whose tokens the loop needs.
         allowed = runtime.own_settings.kube_client_qps
         self._limit = RateLimit(min(_RATE, allowed) if allowed > 0 else _RATE, _BURST)
+        self._limit_beside_drains = RateLimit(_RATE_BESIDE_DRAINS, _BURST)
         self._plans = PlanEvents(runtime.own_settings)
         self._complain_after = 0.0
         # The database's clock, on which rows are dated, less the monotonic one.
@@ -99,8 +103,11 @@ class Announcer:
 
     def _send(self, event: Event) -> None:
         subject = event.subject or self._status_map()
-        if subject is None or time.monotonic() + self._clock_offset > event.at + row_events.NEWS_SECONDS:
+        age = time.monotonic() + self._clock_offset - event.at
+        if subject is None or age > row_events.NEWS_SECONDS:
             return
+        if age < _MOST_DELAY_SECONDS and (done := self._activity.latest) and _is_draining(done):
+            self._limit_beside_drains.wait()
         path = f"/api/v1/namespaces/{subject.namespace or 'default'}/events"
         for attempt in range(1, _TRIES + 1):
             self._limit.wait()
@@ -120,6 +127,10 @@ class Announcer:
         if time.monotonic() >= self._complain_after:
             self._complain_after = time.monotonic() + _COMPLAINT_SECONDS
             log.warning("cannot send Events: %s", error, exc_info=not isinstance(error, EbbtideError))
+
+
+def _is_draining(done: Pass) -> bool:
+    return bool(done.plan.start) or any(each.stage is Stage.DRAINING for each in done.reading.flight.departures)
 
 
 def _is_under_way(done: Pass) -> bool:
