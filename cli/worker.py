@@ -11,7 +11,7 @@ from ebbtide import logs
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings, environment, locations
 
-DEFAULT_CONCURRENCY = 16
+DEFAULT_CONCURRENCY = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from ebbtide.planner.model import Cause
 from models.database import Transaction
 from models.states import SUCCESSORS, EvictionReason, EvictionState, GrowthState, State
-from models.tables import Counter, Deletion, Eviction, NodeGroup, ScaleUp
+from models.tables import Counter, Deletion, Eviction, ScaleUp
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -100,6 +100,5 @@ def read(tx: Transaction) -> dict[str, dict[Labels, float]]:
 
 
 def _gpu_labels(tx: Transaction, group_id: str) -> dict[str, str]:
-    # The session forgets a row that nothing refers to, and would read it again for each node of a batch.
-    group = tx.session.info["counted group"] = tx.session.get_one(NodeGroup, group_id)
+    group = tx.group(group_id)
     return NO_GPU | {"gpu_resource_name": group.gpu_resource, "gpu_name": group.gpu_name}

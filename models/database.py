@@ -15,12 +15,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Engine, create_engine, event, exc, make_url, text
+from sqlalchemy import Engine, create_engine, event, exc, insert, make_url, text
 from sqlalchemy.orm import Session
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.locations import redacted
-from models.tables import Installation
+from models.tables import Deletion, DeletionEvent, Installation, NodeGroup
 
 _WRITE_LOCK = 0xEBB71DE
 _BUSY_SECONDS = 30
@@ -33,10 +33,8 @@ _BEGIN = {
         False: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY",
     },
 }
-_CLOCK = {
-    "sqlite": text("SELECT round((julianday('now') - 2440587.5) * 86400.0, 3)"),
-    "postgresql": text("SELECT extract(epoch FROM clock_timestamp())"),
-}
+_SERVER_CLOCK = text("SELECT extract(epoch FROM clock_timestamp())")
+_ADD_EVENT = insert(DeletionEvent)
 _ADD_TO_COUNTER = text(
     "INSERT INTO counters (name, labels, value) VALUES (:name, :labels, :value)"
     " ON CONFLICT (name, labels) DO UPDATE SET value = counters.value + excluded.value"
@@ -57,17 +55,34 @@ class Transaction:
     began: float
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     _counts: defaultdict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
+    _events: list[tuple[Deletion, dict[str, Any]]] = field(default_factory=list)
+    # The session forgets a row that nothing refers to, and would read it again.
+    _groups: dict[str, NodeGroup] = field(default_factory=dict)
 
     @cached_property
     def installation(self) -> Installation:
         return self.session.get_one(Installation, 1)
 
+    def group(self, group_id: str) -> NodeGroup:
+        if group_id not in self._groups:
+            self._groups[group_id] = self.session.get_one(NodeGroup, group_id)
+        return self._groups[group_id]
+
+    def add_event(self, row: Deletion, **values: Any) -> None:
+        """Stored at the commit, with all the others in one statement."""
+        self._events.append((row, values))
+
     def count(self, name: str, amount: float = 1, **labels: str) -> None:
         self._counts[name, json.dumps(labels, sort_keys=True)] += amount
 
-    def _store_counts(self) -> None:
+    def _commit(self) -> None:
+        if self._events:
+            self.session.flush()
+            events = [{"deletion_id": row.id, "at": self.now, **values} for row, values in self._events]
+            self.session.connection().execute(_ADD_EVENT, events)
         if amounts := [{"name": str(key[0]), "labels": key[1], "value": value} for key, value in self._counts.items()]:
             self.session.connection().execute(_ADD_TO_COUNTER, amounts)
+        self.session.commit()
 
 
 class Database:
@@ -84,8 +99,7 @@ class Database:
         try:
             with self._transaction(writes=True) as tx:
                 yield tx
-                tx._store_counts()
-                tx.session.commit()
+                tx._commit()
         finally:
             self._turn.release()
         for action in tx.after_commit:
@@ -109,7 +123,9 @@ class Database:
                 connection = session.connection()
                 connection.exec_driver_sql(_BEGIN[dialect][writes])
                 began = time.monotonic()
-                yield Transaction(session, float(connection.scalar(_CLOCK[dialect])), began)
+                # SQLite runs in this process, and has no other clock.
+                now = round(time.time(), 3) if dialect == "sqlite" else float(connection.scalar(_SERVER_CLOCK))
+                yield Transaction(session, now, began)
         except (exc.IntegrityError, exc.DataError):
             raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
@@ -122,7 +138,7 @@ def _engine(url: str) -> Engine:
     if parsed.get_backend_name() != "sqlite":
         timeouts = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in parsed.query}
         return create_engine(parsed, pool_pre_ping=True, connect_args=timeouts | {"prepare_threshold": None})
-    engine = create_engine(parsed, connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS})
+    engine = create_engine(parsed, pool_size=16, connect_args={"isolation_level": None, "timeout": _BUSY_SECONDS})
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import false, select
+from sqlalchemy import bindparam, false, select
 
 from ebbtide.planner.model import Cause
 from models import counts
 from models.database import Transaction
 from models.states import REVOCABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
-from models.tables import Deletion, DeletionEvent, Eviction, Failure, NodeGroup, NodeSetback
+from models.tables import Deletion, Eviction, Failure, NodeSetback
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,15 @@ class Outline(NamedTuple):
     needs_drain: bool
 
 
+_OUTLINES = select(*(getattr(Deletion, name) for name in Outline._fields)).where(
+    Deletion.finished_at.is_(None), Deletion.dry_run == false()
+)
+_GROUP_OUTLINES = _OUTLINES.where(Deletion.node_group == bindparam("group"))
+
+
 def outlines(tx: Transaction, group: str | None = None) -> list[Outline]:
-    query = select(*(getattr(Deletion, name) for name in Outline._fields))
-    query = query.where(Deletion.finished_at.is_(None), Deletion.dry_run == false())
-    if group is not None:
-        query = query.where(Deletion.node_group == group)
-    return sorted(map(Outline._make, tx.session.execute(query)))
+    rows = tx.session.execute(_OUTLINES) if group is None else tx.session.execute(_GROUP_OUTLINES, {"group": group})
+    return sorted(map(Outline._make, rows))
 
 
 def has_node(row: Deletion) -> bool:
@@ -86,7 +89,7 @@ def move(
         row.finished_at, row.next_step_at, row.outcome = tx.now, None, message
     if state is State.FAILED:
         _set_back(tx, row)
-        tx.session.get_one(NodeGroup, row.node_group).failed_at = tx.now
+        tx.group(row.node_group).failed_at = tx.now
     counts.deletion_moved(tx, row)
     _record(tx, row, before, message, actor)
 
@@ -156,8 +159,6 @@ def _set_back(tx: Transaction, row: Deletion) -> None:
 
 def _record(tx: Transaction, row: Deletion, before: State | None, message: str, actor: str) -> None:
     state = row.state
-    tx.session.add(
-        DeletionEvent(deletion=row, at=tx.now, from_state=before, to_state=state, message=message, actor=actor)
-    )
+    tx.add_event(row, from_state=before, to_state=state, message=message, actor=actor)
     prefix = "dry run: " if row.dry_run else ""
     tx.after_commit.append(lambda: log.info("%s%s: %s", prefix, state, message, extra=log_fields(row)))

@@ -1,14 +1,15 @@
 """The loop's lease, the cluster that the database belongs to, and the documents that the loop stores."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
+from sqlalchemy import Text, cast, select, true
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
 from models.database import Transaction
 from models.states import Mode
-from models.tables import Loop, LoopDocument
+from models.tables import Installation, Loop, LoopDocument
 
 T = TypeVar("T")
 
@@ -64,6 +65,33 @@ def leased(tx: Transaction, mode: Mode = Mode.LIVE, holder: str | None = None) -
     """The loop's row while its lease is held, by `holder` if one is given."""
     loop = tx.session.get(Loop, mode)
     return loop if loop and loop.lease_expires_at > tx.now and holder in (None, loop.holder) else None
+
+
+class Orders(NamedTuple):
+    """All that a worker asks of the loop and the operator, which it does in nearly every transaction."""
+
+    lease_expires_at: float
+    # As JSON.
+    policy: str
+    node_count: int
+    pod_count: int
+    cluster_uid: str | None
+    paused: bool
+    growth_paused: bool
+
+
+_ORDERS = (
+    select(Loop.lease_expires_at, cast(Loop.policy, Text), Loop.node_count, Loop.pod_count)
+    .add_columns(Installation.cluster_uid, Installation.paused, Installation.growth_paused)
+    .join(Installation, true())
+    .where(Loop.mode == Mode.LIVE)
+)
+
+
+def orders(tx: Transaction) -> Orders | None:
+    """None unless some loop holds the lease."""
+    row = tx.session.connection().execute(_ORDERS).first()
+    return Orders._make(row) if row and row.lease_expires_at > tx.now else None
 
 
 def load(tx: Transaction, mode: Mode, name: str, kind: type[T]) -> T | None:

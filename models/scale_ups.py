@@ -12,7 +12,7 @@ from ebbtide.settings import Settings
 from models import counts
 from models.database import Transaction
 from models.states import GROWTH_SUCCESSORS, GrowthState
-from models.tables import Failure, NodeGroup, ScaleUp, ScaleUpEvent, ScaleUpPod
+from models.tables import Failure, ScaleUp, ScaleUpEvent, ScaleUpPod
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +20,12 @@ log = logging.getLogger(__name__)
 STALE_SECONDS = 120.0
 # These need the group's lock, and get it before any deletion.
 UNDECIDED = frozenset({GrowthState.PLANNED, GrowthState.CALLING})
+_OPEN = {dry: select(ScaleUp).where(ScaleUp.finished_at.is_(None), ScaleUp.dry_run == dry) for dry in (False, True)}
 
 
 def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = None) -> Sequence[ScaleUp]:
-    query = select(ScaleUp).where(ScaleUp.finished_at.is_(None), ScaleUp.dry_run == dry_run)
-    if group is not None:
-        query = query.where(ScaleUp.node_group == group)
-    return sorted(tx.session.scalars(query), key=lambda row: row.id)
+    rows = tx.session.scalars(_OPEN[dry_run])
+    return sorted((row for row in rows if group in (None, row.node_group)), key=lambda row: row.id)
 
 
 def outstanding(row: ScaleUp) -> int:
@@ -81,7 +80,7 @@ def record_failure(tx: Transaction, row: ScaleUp, step: str, attempt: int, error
 
 
 def back_off(tx: Transaction, group_id: str, settings: Settings) -> None:
-    group = tx.session.get_one(NodeGroup, group_id)
+    group = tx.group(group_id)
     if group.backoff_until is not None:
         if tx.now < group.backoff_until:
             # Increases that overlap fail of one cause.

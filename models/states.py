@@ -37,6 +37,7 @@ class Phase(StrEnum):
     TAINT = "taint"
     DELAY = "delay"
     EVICTIONS = "evictions"
+    REPLACEMENTS = "replacements"
     VOLUMES = "volumes"
     DAEMONS = "daemons"
     ANNOTATION = "annotation"

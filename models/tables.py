@@ -105,8 +105,6 @@ class DeletionEvent(Base):
     # The operator, if one caused it.
     actor: Mapped[str] = mapped_column(default="")
 
-    deletion: Mapped[Deletion] = relationship()
-
 
 class Batch(Base):
     """One cloud call, recorded before it is sent."""

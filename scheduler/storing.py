@@ -96,7 +96,7 @@ def forget_setbacks(tx: Transaction, flight: Flight, nodes: Sequence[Node]) -> N
 
 
 def _is_backed_off(tx: Transaction, group_id: str) -> bool:
-    return tx.now < (tx.session.get_one(NodeGroup, group_id).backoff_until or 0)
+    return tx.now < (tx.group(group_id).backoff_until or 0)
 
 
 def _answer_requests(tx: Transaction, requests: Sequence[OperatorAction], plan: Plan) -> None:

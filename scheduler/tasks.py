@@ -36,9 +36,9 @@ app.conf.beat_schedule = {
 @signals.celeryd_after_setup.connect  # type: ignore[untyped-decorator]
 def _start(**_: Any) -> None:
     global _loop
+    # The cache is hundreds of thousands of objects, and at Python's own pace collecting takes a quarter of a plan.
+    gc.set_threshold(50_000, 20, 100)
     if LOOP in app.amqp.queues.consume_from:
-        # The cache is hundreds of thousands of objects, and at Python's own pace collecting takes a quarter of a plan.
-        gc.set_threshold(50_000, 20, 100)
         _loop = Loop(runtime.current())
         _loop.start()
 

@@ -41,7 +41,7 @@ def _configuration() -> dict[str, Any]:
         "task_ignore_result": True,
         "task_publish_retry_policy": {"max_retries": 1, "interval_start": 0},
         "worker_pool": "threads",
-        "worker_concurrency": 16,
+        "worker_concurrency": 32,
         "worker_prefetch_multiplier": 2,
         "worker_send_task_events": True,
         "worker_disable_rate_limits": True,

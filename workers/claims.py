@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from sqlalchemy import select, update
+from sqlalchemy import Executable, bindparam, select, update
 
 from ebbtide.errors import EbbtideError
 from ebbtide.providers.base import Provider
@@ -40,10 +40,23 @@ class Withheld(Exception):
     """A request was not sent, because the claim or the leave to act had run out. Nothing failed."""
 
 
+class _Statements:
+    """Built once for each kind of row, since building one costs more than running it."""
+
+    def __init__(self, kind: type[messages.Row]) -> None:
+        named = kind.id.in_(bindparam("ids"))
+        self.rows: Executable = select(kind).where(named).order_by(kind.id)
+        self.versions = select(kind.id, kind.version).where(named)
+        self.renewal = update(kind).where(named).values(next_step_at=bindparam("until"))
+
+
+_STATEMENTS = {kind: _Statements(kind) for kind in (Deletion, ScaleUp, Eviction, MarkChange)}
+
+
 def matching(tx: Transaction, kind: type[R], refs: messages.Refs) -> list[R]:
     """The rows that a message names, if nobody has claimed or changed them since it was sent."""
     versions = {ref[0]: ref[1] for ref in refs}
-    rows = tx.session.scalars(select(kind).where(kind.id.in_(versions)).order_by(kind.id))
+    rows = tx.session.scalars(_STATEMENTS[kind].rows, {"ids": list(versions)})
     return [row for row in rows if row.version == versions[row.id] and row.next_step_at is not None]
 
 
@@ -87,12 +100,13 @@ class Claim(Generic[R]):
         return {row.id: row for row in matching(tx, self._kind, refs)}
 
     def held_ids(self, tx: Transaction) -> set[int]:
-        kind = self._kind
-        found = tx.session.execute(select(kind.id, kind.version).where(kind.id.in_(self._versions)))
-        return {row_id for row_id, version in found if self._versions[row_id] == version}
+        """As stored, whatever this transaction has yet to flush."""
+        mine = self._versions
+        found = tx.session.connection().execute(_STATEMENTS[self._kind].versions, {"ids": list(mine)})
+        return {row_id for row_id, version in found if mine[row_id] == version}
 
     def locked_group(self, tx: Transaction) -> NodeGroup:
-        group = tx.session.get_one(NodeGroup, self.group_id)
+        group = tx.group(self.group_id)
         if not self._has_lock(tx, group):
             raise Withheld("the group's lock ran out")
         return group
@@ -100,11 +114,10 @@ class Claim(Generic[R]):
     def renew(self, tx: Transaction) -> None:
         if tx.now > self.at + _LONGEST_STEP_SECONDS:
             return
-        kind = self._kind
         self._versions = {row_id: self._versions[row_id] for row_id in self.held_ids(tx)}
         until = tx.now + CLAIM_SECONDS
-        tx.session.execute(update(kind).where(kind.id.in_(self._versions)).values(next_step_at=until))
-        if self._token and self._has_lock(tx, group := tx.session.get_one(NodeGroup, self.group_id)):
+        tx.session.connection().execute(_STATEMENTS[self._kind].renewal, {"ids": list(self._versions), "until": until})
+        if self._token and self._has_lock(tx, group := tx.group(self.group_id)):
             group.lock_expires_at = until
         if mandate := self.runtime.mandate(tx):
             self.mandate = mandate
@@ -211,10 +224,11 @@ def take(
     """Claims the rows that `choose` picks. With `lock` they are of one group, whose lock must be free."""
     cluster_uid = runtime.cluster_uid
     with runtime.database.write() as tx:
-        loops.require_cluster(tx, cluster_uid)
-        if (mandate := runtime.mandate(tx)) is None or not (rows := choose(tx, mandate)):
+        if (mandate := runtime.mandate(tx)) is None or mandate.cluster_uid != cluster_uid:
+            loops.require_cluster(tx, cluster_uid)
+        if mandate is None or not (rows := choose(tx, mandate)):
             return None
         if not lock:
             return Claim(runtime, tx, mandate, rows)
-        group = tx.session.get_one(NodeGroup, rows[0].node_group)
+        group = tx.group(rows[0].node_group)
         return Claim(runtime, tx, mandate, rows, group) if group_lock.is_free(group, tx.now) else None

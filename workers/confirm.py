@@ -4,20 +4,27 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 
 from ebbtide.backoff import doubling
 from ebbtide.providers.base import Group, InstanceState, Provider
 from models import deletions
 from models.database import Transaction
 from models.states import CallOutcome, Phase, State
-from models.tables import Batch, BatchMember, Deletion, NodeGroup
+from models.tables import Batch, BatchMember, Deletion
 from workers import claims, outcomes
 from workers.messages import Refs
 from workers.queues import Task
 from workers.runtime import Mandate, Runtime
 
 MOST_CALLS = 5
+
+_RECORD_MEMBERS = (
+    update(BatchMember)
+    .where(BatchMember.batch_id == bindparam("batch"), BatchMember.deletion_id.in_(bindparam("ids")))
+    .where(BatchMember.outcome != CallOutcome.ACCEPTED)
+    .values(outcome=bindparam("learned"))
+)
 
 
 def is_awaited(row: Deletion | deletions.Outline) -> bool:
@@ -35,7 +42,7 @@ def shortest_poll(provider: Provider) -> float:
 
 
 def accept(tx: Transaction, row: Deletion, pause: float = 0.0) -> None:
-    tx.session.get_one(NodeGroup, row.node_group).shrunk_at = tx.now
+    tx.group(row.node_group).shrunk_at = tx.now
     row.errors = 0
     deletions.wait(tx, row, pause, "the instance to go", Phase.ACCEPTED)
 
@@ -57,8 +64,7 @@ def accept_late(tx: Transaction, deletion_ids: set[int], limit: float) -> None:
 
 
 def record_members(tx: Transaction, batch_id: int, deletion_ids: list[int], outcome: CallOutcome) -> None:
-    members = update(BatchMember).where(BatchMember.batch_id == batch_id, BatchMember.deletion_id.in_(deletion_ids))
-    tx.session.execute(members.where(BatchMember.outcome != CallOutcome.ACCEPTED).values(outcome=outcome))
+    tx.session.connection().execute(_RECORD_MEMBERS, {"batch": batch_id, "ids": deletion_ids, "learned": outcome})
 
 
 def latest_batches(tx: Transaction, rows: Sequence[Deletion]) -> dict[int | None, Batch]:
@@ -72,8 +78,9 @@ def confirm(runtime: Runtime, refs: Refs) -> None:
             return []
         # One read answers for the whole group, so its rows travel together from here on.
         ids = {row.id for row in deletions.outlines(tx, named[0].node_group) if is_awaited(row)}
-        others = select(Deletion).where(Deletion.id.in_(ids - {row.id for row in named}), ~Deletion.claimed)
-        return [*named, *tx.session.scalars(others)]
+        if not (others := ids - {row.id for row in named}):
+            return named
+        return [*named, *tx.session.scalars(select(Deletion).where(Deletion.id.in_(others), ~Deletion.claimed))]
 
     if not (claim := claims.take(runtime, choose)):
         return

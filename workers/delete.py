@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from sqlalchemy import update
+from sqlalchemy import bindparam, update
 
 from ebbtide.providers.base import Group, Refused, Target
 from models import counts, deletions
@@ -19,6 +19,7 @@ from workers.runtime import Mandate, Runtime
 Members = list[tuple[Deletion, Target]]
 
 _LOOK_SECONDS = 30.0
+_RECORD_SETTLING = update(Batch).where(Batch.id == bindparam("batch")).values(settles_at=bindparam("at"))
 
 
 def delete(runtime: Runtime, group_id: str) -> None:
@@ -90,7 +91,7 @@ def _record_batch(tx: Transaction, claim: Claim[Deletion], members: Members) -> 
 
 def _call(claim: Claim[Deletion], group: Group, batch: Batch, members: Members) -> None:
     def record_settling(tx: Transaction, at: float) -> None:
-        tx.session.execute(update(Batch).where(Batch.id == batch.id).values(settles_at=at))
+        tx.session.connection().execute(_RECORD_SETTLING, {"batch": batch.id, "at": at})
 
     ids = {row.id for row, _ in members}
     permit = CallPermit(claim, ids, batch.send_by, lambda mandate: mandate.paused, record_settling)

@@ -6,6 +6,7 @@ from ebbtide.settings import Settings
 
 # Stands in for a cap of 0, which means none.
 _UNCAPPED_SECONDS = 24 * 3600
+_SLOW_LOOP_SECONDS = 10.0
 
 
 def _tiers(settings: Settings) -> list[tuple[int, int]]:
@@ -23,8 +24,13 @@ def grace_seconds(pod: Pod, settings: Settings) -> int:
     return min(pod.shape.grace_seconds, tier_of(pod, settings)[1])
 
 
+def replacement_seconds(settings: Settings) -> float:
+    """Time for a whole loop to run, even if only beat starts it and the last one has just begun."""
+    return 2 * settings.scan_interval + _SLOW_LOOP_SECONDS
+
+
 def longest_drain(settings: Settings) -> float:
     """Every wait of a drain, each to its own limit, and as much again for DaemonSet pods and slow servers."""
     tiers = sum(settings.max_pod_eviction_time + 2 * (cap + STOP_SLACK_SECONDS) for _, cap in _tiers(settings))
-    others = settings.max_volume_detach_time + settings.node_deletion_delay_timeout
+    others = replacement_seconds(settings) + settings.max_volume_detach_time + settings.node_deletion_delay_timeout
     return settings.node_delete_delay_after_taint + tiers + others

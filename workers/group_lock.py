@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from models import scale_ups
 from models.database import Transaction
 from models.states import GrowthState, Phase
 from models.tables import Deletion, NodeGroup
 from workers import messages
+
+_QUEUED = (
+    select(Deletion)
+    .where(Deletion.finished_at.is_(None), Deletion.node_group == bindparam("group"))
+    .where(Deletion.phase == Phase.QUEUED, Deletion.wait_until <= bindparam("now"))
+    .order_by(Deletion.errors, Deletion.wait_until, Deletion.id)
+    .limit(bindparam("most"))
+)
 
 
 def is_free(group: NodeGroup, now: float) -> bool:
@@ -21,17 +29,11 @@ def growth_is_first(tx: Transaction, group_id: str) -> bool:
 
 def queued(tx: Transaction, group_id: str, most: int) -> Sequence[Deletion]:
     """The deletions whose turn it is. One that keeps failing goes behind the others."""
-    query = select(Deletion).where(
-        Deletion.finished_at.is_(None),
-        Deletion.node_group == group_id,
-        Deletion.phase == Phase.QUEUED,
-        Deletion.wait_until <= tx.now,
-    )
-    return tx.session.scalars(query.order_by(Deletion.errors, Deletion.wait_until, Deletion.id).limit(most)).all()
+    return tx.session.scalars(_QUEUED, {"group": group_id, "now": tx.now, "most": most}).all()
 
 
 def release(tx: Transaction, group_id: str, token: str, just_tried: Sequence[messages.Row]) -> None:
-    group = tx.session.get_one(NodeGroup, group_id)
+    group = tx.group(group_id)
     if group.lock_token == token:
         group.lock_token, group.lock_expires_at = "", tx.now
     if not is_free(group, tx.now):

@@ -12,7 +12,7 @@ from ebbtide.settings import Settings
 from models import scale_ups
 from models.database import Transaction
 from models.states import GrowthState
-from models.tables import NodeGroup, ScaleUp
+from models.tables import ScaleUp
 from workers import claims, confirm, messages, second_look
 from workers.claims import Claim, Withheld
 from workers.permit import SEND_SECONDS, CallPermit
@@ -112,7 +112,7 @@ def _after_error(settings: Settings, error: Exception, certain: bool, tx: Transa
     else:
         scale_ups.record_failure(tx, row, Task.GROW.step, 1, str(error))
         # The lock stays shut until the call has settled, so the step that follows reads its whole effect.
-        row.outcome, row.next_step_at = str(error), tx.session.get_one(NodeGroup, row.node_group).settles_at
+        row.outcome, row.next_step_at = str(error), tx.group(row.node_group).settles_at
 
 
 def _learn_outcome(settings: Settings, group: Group, tx: Transaction, row: ScaleUp) -> None:
@@ -132,7 +132,7 @@ def _provision(settings: Settings, group: Group | None, message: str, tx: Transa
     scale_ups.move(tx, row, GrowthState.PROVISIONING, message)
     row.deadline_at = (row.called_at or tx.now) + scale_ups.provision_seconds(group, settings)
     row.outcome, row.settles_at = "", max(row.settles_at or 0, tx.now)
-    tx.session.get_one(NodeGroup, row.node_group).grown_at = tx.now
+    tx.group(row.node_group).grown_at = tx.now
 
 
 def _move(state: GrowthState, message: str) -> Change:

@@ -8,7 +8,7 @@ from ebbtide.backoff import doubling
 from models import deletions
 from models.database import Transaction
 from models.states import Phase, State
-from models.tables import Deletion, NodeGroup
+from models.tables import Deletion
 from workers import messages
 from workers.claims import Claim
 from workers.queues import Task
@@ -110,7 +110,7 @@ def cleared_to_go_on(claim: Claim[Deletion], task: Task) -> list[Deletion]:
             lost_pods = deletions.having_lost_pods(tx, [row.id for row in claim.rows])
             # Nothing would plan the removal of an unregistered instance afresh, so it waits as these do.
             lost_pods |= {row.id for row in claim.rows if not deletions.has_node(row)}
-            called_at = tx.session.get_one(NodeGroup, claim.group_id).changed_at
+            called_at = tx.group(claim.group_id).changed_at
         if task is Task.DELETE and claim.at - called_at < deletions.STALE_SECONDS:
             # A queue that moves is slow, not stale.
             late = {row.id for row in claim.rows if row.id in late and row.errors}

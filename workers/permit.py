@@ -47,7 +47,7 @@ class CallPermit(Generic[R]):
 
     def close(self, tx: Transaction, *, certain: bool) -> None:
         """Shortens the wait, now that the call has returned. `certain` means that nothing more can come of it."""
-        group = tx.session.get_one(NodeGroup, self._claim.group_id)
+        group = tx.group(self._claim.group_id)
         # If this process stalled, the group may have had another call since.
         if abs(group.settles_at - self._settles_at) < 1e-3:
             self._settle(tx, group, 0.0 if certain else self._provider.settle_seconds)

@@ -1,12 +1,13 @@
 """What one process's tasks share: its connections, and the policy that the loop stored."""
 
+import json
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ebbtide.cluster.client import Client, connect
 from ebbtide.providers.base import Provider
@@ -21,7 +22,7 @@ from workers.heartbeat import Heartbeat
 T = TypeVar("T")
 U = TypeVar("U")
 
-_REQUEST_THREADS, _BULK_THREADS = 24, 24
+_REQUEST_THREADS, _BULK_THREADS = 24, 32
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Mandate:
     """A worker's leave to act, which exists only while some loop holds the lease."""
 
     settings: Settings
+    cluster_uid: str | None
     paused: bool
     growth_paused: bool
     node_count: int
@@ -45,7 +47,7 @@ class Runtime:
         self._pool = ThreadPoolExecutor(_REQUEST_THREADS, thread_name_prefix="request")
         self._bulk_pool = ThreadPoolExecutor(_BULK_THREADS, thread_name_prefix="bulk")
         self._lock = threading.Lock()
-        self._policy: tuple[dict[str, Any], Settings] = ({}, settings)
+        self._policy = ("", settings)
         self._provider: tuple[object, Provider] | None = None
 
     @cached_property
@@ -53,15 +55,16 @@ class Runtime:
         return self.client.cluster_uid()
 
     def mandate(self, tx: Transaction) -> Mandate | None:
-        if (loop := loops.leased(tx)) is None:
+        if (orders := loops.orders(tx)) is None:
             return None
         policy, settings = self._policy
-        if policy != loop.policy:
-            settings = self.own_settings.with_policy(loop.policy)
-            self._policy = (loop.policy, settings)
+        if policy != orders.policy:
+            settings = self.own_settings.with_policy(json.loads(orders.policy))
+            self._policy = (orders.policy, settings)
             self.client.limit.rate, self.client.limit.burst = settings.kube_client_qps, settings.kube_client_burst
-        switches = tx.installation
-        return Mandate(settings, switches.paused, switches.growth_paused, loop.node_count, loop.pod_count)
+        return Mandate(
+            settings, orders.cluster_uid, orders.paused, orders.growth_paused, orders.node_count, orders.pod_count
+        )
 
     def provider(self, settings: Settings) -> Provider:
         groups = (settings.cloud_provider, settings.nodes, settings.node_group_auto_discovery)

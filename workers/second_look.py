@@ -8,7 +8,7 @@ from ebbtide.providers.base import Group, InstanceState, Target, instance_key
 from models import deletions
 from models.database import Transaction
 from models.states import State
-from models.tables import Deletion, NodeGroup
+from models.tables import Deletion
 from workers import confirm, outcomes, pod_reads, sight
 from workers.claims import Claim
 
@@ -35,7 +35,7 @@ def live_instances(tx: Transaction, group: Group) -> set[str]:
 
 def above_minimum(tx: Transaction, group: Group) -> tuple[int, int]:
     """How many instances can go, and the minimum that limits them."""
-    minimum = max(group.min_size, tx.session.get_one(NodeGroup, group.id).min_size)
+    minimum = max(group.min_size, tx.group(group.id).min_size)
     return max(min(group.target_size, len(live_instances(tx, group))) - minimum, 0), minimum
 
 

@@ -1,6 +1,6 @@
 """Sends again whatever is overdue, which makes up for every lost message and dead worker."""
 
-from sqlalchemy import select
+from sqlalchemy import Executable, bindparam, select
 
 from models import loops
 from models.database import Transaction
@@ -12,11 +12,14 @@ SWEEP_SECONDS = 1.5
 # A message this late is more likely lost than queued.
 _OVERDUE_SECONDS = 0.5
 _AGAIN_SECONDS = 1.5
+_OVERDUE: list[Executable] = [
+    select(kind).where(kind.next_step_at < bindparam("due")) for kind in (Deletion, ScaleUp, Eviction, MarkChange)
+]
 
 
 def sweep(runtime: Runtime) -> None:
     with runtime.database.read() as tx:
-        if not loops.leased(tx) or not overdue(tx):
+        if not loops.orders(tx) or not overdue(tx):
             return
     with runtime.database.write() as tx:
         rows = overdue(tx)
@@ -27,6 +30,6 @@ def sweep(runtime: Runtime) -> None:
 
 def overdue(tx: Transaction) -> list[messages.Row]:
     rows: list[messages.Row] = []
-    for kind in (Deletion, ScaleUp, Eviction, MarkChange):
-        rows += tx.session.scalars(select(kind).where(kind.next_step_at < tx.now - _OVERDUE_SECONDS))
+    for query in _OVERDUE:
+        rows += tx.session.scalars(query, {"due": tx.now - _OVERDUE_SECONDS})
     return rows

@@ -1,22 +1,25 @@
-"""The end of a drain, once the workloads have left: volumes, DaemonSet pods, and delay-deletion annotations."""
+"""The end of a drain, once the workloads have left: replacements, volumes, DaemonSet pods and annotations."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from ebbtide.cluster import api, keys, kinds
+from ebbtide.cluster.decoding import decode_shape
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.leaving import STOP_SLACK_SECONDS
+from ebbtide.planner.reservations import CLOCK_SLACK_SECONDS
 from ebbtide.settings import Settings
 from models.states import EvictionReason, EvictionState, Phase
 from models.tables import Deletion, Eviction
-from workers import batcher, eviction, outcomes
+from workers import batcher, drain_limits, eviction, outcomes
 from workers.claims import Claim
 from workers.sight import Sight
 
 
 def wind_down(claim: Claim[Deletion], sights: Sequence[Sight], records: dict[int, dict[str, Eviction]]) -> None:
-    # Volumes come first, because it takes a DaemonSet's CSI driver to unmount them.
-    detached = _await_volumes(claim, sights)
+    replaced = [seen for seen in sights if not _awaits_replacements(claim, seen, records[seen.row.id])]
+    # Volumes come before DaemonSet pods, because it takes a DaemonSet's CSI driver to unmount them.
+    detached = _await_volumes(claim, replaced)
     eviction.send_in_order(claim, [_daemon_evictions(claim, seen, records[seen.row.id]) for seen in detached])
     admissions = batcher.Admissions(claim.runtime, claim.settings)
     for seen in detached:
@@ -32,6 +35,20 @@ def _awaits(claim: Claim[Deletion], row: Deletion, phase: Phase, limit: float, w
         return False
     claim.then(row, outcomes.wait(min(outcomes.poll_seconds(waited, 0.5, 5.0), limit - waited), what, phase))
     return True
+
+
+def _awaits_replacements(claim: Claim[Deletion], seen: Sight, records: dict[str, Eviction]) -> bool:
+    """Keeps the node for long enough that the loop can give it back, which is better than buying another."""
+    if not seen.unschedulable or seen.row.phase not in (Phase.DELAY, Phase.EVICTIONS, Phase.REPLACEMENTS):
+        return False
+    shapes = [decode_shape(record.shape) for record in records.values() if record.reason is EvictionReason.DRAIN]
+    owners = {(shape.namespace, shape.owner) for shape in shapes if shape.owner}
+    since = seen.row.created_at - CLOCK_SLACK_SECONDS
+    for pod in seen.unschedulable:
+        if (pod.shape.namespace, pod.shape.owner) in owners and pod.created >= since:
+            limit = drain_limits.replacement_seconds(claim.settings)
+            return _awaits(claim, seen.row, Phase.REPLACEMENTS, limit, f"pod {pod.key}, a replacement, to find a node")
+    return False
 
 
 def _await_volumes(claim: Claim[Deletion], sights: Sequence[Sight]) -> list[Sight]:

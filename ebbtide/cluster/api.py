@@ -1,8 +1,10 @@
 """Fresh reads and the few writes that ebbtide makes. A failed read raises; it is never an empty answer."""
 
 from collections.abc import Callable, Container, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -41,13 +43,15 @@ def pages(
     query: dict[str, str | int] = {"limit": _PAGE_SIZE}
     if selector:
         query["fieldSelector"] = selector
-    while True:
-        body = client.request("GET", path or kind.path, query=query, timeout=_LIST_SECONDS)
-        page = decoding.decode_page(kind, body, names)
-        yield page
-        if not page.next_page:
-            return
-        query["continue"] = page.next_page
+    fetch = partial(client.request, "GET", path or kind.path, timeout=_LIST_SECONDS)
+    raw = decoding.split_page(fetch(query=query))
+    # The server works on the next page while this one is decoded.
+    with ThreadPoolExecutor(1) as ahead:
+        while raw.metadata.next_page:
+            coming = ahead.submit(fetch, query=query | {"continue": raw.metadata.next_page})
+            yield decoding.build_page(kind, raw, names)
+            raw = decoding.split_page(coming.result())
+    yield decoding.build_page(kind, raw, names)
 
 
 def list_all(client: Client, kind: kinds.Kind, selector: str = "", path: str = "") -> list[Any]:

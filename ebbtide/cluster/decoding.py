@@ -20,12 +20,14 @@ from ebbtide.cluster.wire.shapes import decode_shape, encode_shape, shared
 __all__ = [
     "Event",
     "Page",
+    "build_page",
     "decode_event",
     "decode_items",
     "decode_object",
     "decode_page",
     "decode_shape",
     "encode_shape",
+    "split_page",
 ]
 
 _FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
@@ -74,7 +76,7 @@ class _ListMetadata(FrozenWire, frozen=True):
     next_page: str | None = msgspec.field(default=None, name="continue")
 
 
-class _Page(Wire):
+class RawPage(Wire):
     # Required, so that a reply of some other form is never read as an empty list.
     items: list[Raw] | None
     metadata: _ListMetadata = _ListMetadata()
@@ -127,9 +129,17 @@ def decode_object(kind: Kind, body: bytes | Raw) -> Any:
     return item
 
 
-def decode_page(kind: Kind, body: bytes, names: Container[str] | None = None) -> Page:
+def decode_page(kind: Kind, body: bytes) -> Page:
+    return build_page(kind, split_page(body))
+
+
+def split_page(body: bytes) -> RawPage:
+    """The cheap half of decoding a page. Unlike the others, its result keeps the input alive."""
+    return msgspec.json.decode(body, type=RawPage)
+
+
+def build_page(kind: Kind, page: RawPage, names: Container[str] | None = None) -> Page:
     """With `names`, only the objects of those names are built, which is most of the cost."""
-    page = msgspec.json.decode(body, type=_Page)
     raws = [raw for raw in page.items or () if names is None or _named(raw).metadata.name in names]
     items = {_key(item): item for item in (decode_object(kind, raw) for raw in raws)}
     return Page(items, page.metadata.resource_version or "", page.metadata.next_page or "")

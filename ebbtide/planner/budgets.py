@@ -71,7 +71,8 @@ class Ledger:
     def awaited(self, budget: Budget, *, since: float) -> int:
         """The evictions that it will allow again once the pods that ebbtide has evicted since then are replaced."""
         evicted = sum(at >= since for at in self._evicted_at[budget.key])
-        return max(min(budget.healthy + evicted, budget.expected) - budget.desired - budget.allowed, 0) if evicted else 0
+        refilled = min(budget.healthy + evicted, budget.expected) - budget.desired
+        return max(min(refilled - budget.allowed, evicted), 0)
 
     def can_evict_now(self, pod: Pod) -> bool:
         payer = self.payer(pod)

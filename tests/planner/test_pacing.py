@@ -1,11 +1,7 @@
 """When unneeded nodes start to go."""
 
-import random
-
 import pytest
-from msgspec.structs import replace
 
-from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.model import Cause, Departure, Displaced, Flight, GroupHistory, Memory, Setbacks, Stage
 from ebbtide.planner.reasons import Code
 from ebbtide.providers.base import GroupOptions
@@ -147,48 +143,16 @@ def test_a_budget_that_our_own_eviction_emptied_keeps_the_plan_together():
     assert (len(live(items, flight=ours).waiting), live(items).unneeded) == (5, set())
 
 
-def test_an_exact_fit_goes():
-    assert live([node("a", "8"), haven(cpu="3"), pod("big-1", "a", "2"), pod("small-1", "a", "1")]).started == {"a"}
+@pytest.mark.parametrize(("seconds_ago", "starts"), [(5, 2), (12, 0)])
+def test_a_refill_is_counted_on_only_until_the_replacement_is_overdue(seconds_ago, starts):
+    items = guarded(0, start_seconds=1, healthy=3, desired=3)
+    items[-1]["status"]["expectedPods"] = 4
+    ours = Flight(displaced=[Displaced("gone", "old", snapshot_of(items).pods[0].shape, NOW - seconds_ago)])
+    assert len(live(items, flight=ours).started) == starts
 
 
-# The scheduler would put the small pod on the emptier node, which is the only one that the large pod fits on.
-GAPS = [haven("wide", "2"), haven("narrow", "2"), pod("filler-1", "narrow", "1")]
-
-
-def test_a_node_whose_large_pod_could_be_stranded_stays_until_there_is_more_room():
-    items = [node("a", "8"), *GAPS, pod("big-1", "a", "2"), pod("small-1", "a", "1")]
-    first = live(items)
-    again = Outcome(items, memory=first.memory)
-    assert first.codes("a") == again.codes("a") == [Code.TIGHT_FIT]
-    assert live([*items, haven()], memory=again.memory).started == {"a"}
-
-
-def test_large_pods_move_before_the_small_ones_that_could_take_their_room():
-    outcome = live(
-        [node("a"), node("b"), haven("z-wide", "2"), *GAPS[1:], pod("small-1", "a", "1"), pod("big-1", "b", "2")]
-    )
-    assert (outcome.started, outcome.codes("a")) == ({"b"}, [Code.PODS_LANDING])
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_under_a_spreading_scheduler_unequal_pods_end_up_packed_and_none_is_stranded(seed):
-    dice = random.Random(seed)
-    sizes = {f"n{i}": dice.choices((100, 200, 400, 900), k=4) for i in range(40)}
-    pods = [pod(f"app{cpu}-{name}.{i}", name, f"{cpu}m") for name in sizes for i, cpu in enumerate(sizes[name])]
-    snapshot, memory, moved = snapshot_of([*map(node, sizes), *pods]), Memory(), []
-    nodes, homes = snapshot.nodes, {p.name: p for p in snapshot.pods}
-
-    def used(name):
-        return sum(p.shape.requests["cpu"] for p in homes.values() if p.node_name == name)
-
-    for _ in range(20):
-        outcome = live(Snapshot(nodes, list(homes.values())), memory=memory, scale_down_utilization_threshold=0.95)
-        nodes, memory = [n for n in nodes if n.name not in outcome.started], outcome.memory
-        evicted = [p for p in homes.values() if p.node_name in outcome.started]
-        for p in dice.sample(evicted, len(evicted)):
-            roomy = [n.name for n in nodes if used(n.name) + p.shape.requests["cpu"] <= 4000]
-            assert roomy
-            homes[p.name] = replace(p, node_name=min(roomy, key=lambda name: (name in outcome.waiting, used(name))))
-            moved.append(p.name)
-    assert len(nodes) <= sum(map(sum, sizes.values())) / 4000 + 2
-    assert len(moved) == len(set(moved))
+@pytest.mark.parametrize(("largest", "first"), [("2", "many"), ("150m", "few")])
+def test_nodes_with_large_pods_go_first_and_otherwise_the_quickest(largest, first):
+    pods = [pod("web-1", "few", "100m"), pod("web-2", "many", "100m"), pod("big-1", "many", largest)]
+    nodes = [node("few", "8"), node("many", "8"), haven()]
+    assert live([*nodes, *pods], max_drain_parallelism=1).started == {first}

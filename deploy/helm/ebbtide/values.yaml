@@ -78,7 +78,7 @@ loop:
     limits: {memory: 2Gi}
 workers:
   replicas: 2
-  concurrency: 16
+  concurrency: 32
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
