@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
-from ebbtide.planner.leaving import STOP_SLACK_SECONDS, eviction_rank, must_leave
+from ebbtide.planner.leaving import STOP_SLACK_SECONDS, must_leave
 from ebbtide.settings import Settings
 from models import evictions, loops
 from models.database import Transaction
@@ -53,7 +53,9 @@ def drain(runtime: Runtime, refs: Refs) -> None:
             if objection := next(filter(None, (_pod_objection(seen.row, pod) for pod in remaining)), ""):
                 claim.then(seen.row, outcomes.abort(objection))
             elif remaining:
-                drains.append(_Drain(seen, *_by_turn(_lowest_tier(remaining, claim.settings), held), own))
+                pods = drain_limits.lowest_tier(remaining, claim.settings)
+                waited = claim.at - seen.row.state_since
+                drains.append(_Drain(seen, *drain_limits.by_turn(pods, held, waited, claim.settings), own))
             else:
                 emptied.append(seen)
         eviction.send_in_order(claim, [_due_evictions(claim, each) for each in drains])
@@ -121,22 +123,6 @@ def _pod_objection(row: Deletion, pod: Pod) -> str:
     if pod.shape.owner is None and safe_to_evict != "true":
         return f"pod {pod.key} no longer has a controller"
     return ""
-
-
-def _lowest_tier(pods: list[Pod], settings: Settings) -> list[Pod]:
-    lowest = min(drain_limits.tier_of(pod, settings) for pod in pods)
-    return [pod for pod in pods if drain_limits.tier_of(pod, settings) == lowest]
-
-
-def _by_turn(pods: list[Pod], held_uids: set[str]) -> tuple[list[Pod], list[Pod]]:
-    """A pod that the loop holds back also holds back those that are evicted after it."""
-    lowest = min((eviction_rank(pod) for pod in pods if pod.uid in held_uids and pod.deleted is None), default=None)
-    due: list[Pod] = []
-    held: list[Pod] = []
-    for pod in pods:
-        waits = lowest and pod.deleted is None and (pod.uid in held_uids or eviction_rank(pod) > lowest)
-        (held if waits else due).append(pod)
-    return due, held
 
 
 def _due_evictions(claim: Claim[Deletion], each: _Drain) -> eviction.Ranks:

@@ -21,8 +21,8 @@ class Sight:
     row: Deletion
     node: Node
     pods: list[Pod]
-    # Those of the whole cluster that the scheduler has found no node for.
-    unschedulable: list[Pod]
+    # Those of the whole cluster that wait for a node.
+    unbound: list[Pod]
 
 
 def read_nodes(claim: Claim[N], rows: Sequence[N]) -> list[tuple[N, Node | None]]:
@@ -75,7 +75,7 @@ def look(
         for pod in pods[""]
         if pod.deleted is None and not pod.finished and not is_expendable(pod, claim.settings)
     }
-    unschedulable = [pod for pod in pods[""] if pod.unschedulable and pod.deleted is None]
+    unbound = [pod for pod in pods[""] if pod.deleted is None and not pod.finished]
     sights = []
     for row, node in nodes:
         if node.name not in pods:
@@ -87,5 +87,5 @@ def look(
         elif nominee := nominees.get(node.name):
             claim.then(row, outcomes.abort(f"pod {nominee.key} was nominated to the node"))
         else:
-            sights.append(Sight(row, node, pods[node.name], unschedulable))
+            sights.append(Sight(row, node, pods[node.name], unbound))
     return sights

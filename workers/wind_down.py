@@ -39,13 +39,16 @@ def _awaits(claim: Claim[Deletion], row: Deletion, phase: Phase, limit: float, w
 
 def _awaits_replacements(claim: Claim[Deletion], seen: Sight, records: dict[str, Eviction]) -> bool:
     """Keeps the node for long enough that the loop can give it back, which is better than buying another."""
-    if not seen.unschedulable or seen.row.phase not in (Phase.DELAY, Phase.EVICTIONS, Phase.REPLACEMENTS):
+    if not seen.unbound or seen.row.phase not in (Phase.DELAY, Phase.EVICTIONS, Phase.REPLACEMENTS):
         return False
     shapes = [decode_shape(record.shape) for record in records.values() if record.reason is EvictionReason.DRAIN]
     owners = {(shape.namespace, shape.owner) for shape in shapes if shape.owner}
     since = seen.row.created_at - CLOCK_SLACK_SECONDS
-    for pod in seen.unschedulable:
-        if (pod.shape.namespace, pod.shape.owner) in owners and pod.created >= since:
+    # A namesake is made only once the old pod has gone, so the scheduler may not have judged it yet.
+    names = {record.pod_name for record in records.values()}
+    for pod in seen.unbound:
+        is_replacement = (pod.shape.namespace, pod.shape.owner) in owners and pod.created >= since
+        if is_replacement and (pod.unschedulable or pod.name in names):
             limit = drain_limits.replacement_seconds(claim.settings)
             return _awaits(claim, seen.row, Phase.REPLACEMENTS, limit, f"pod {pod.key}, a replacement, to find a node")
     return False

@@ -4,6 +4,7 @@ A budget refills when a replacement gets ready. So one that allows anything limi
 and one that allows nothing keeps its nodes, unless it is ebbtide's own evictions that have used it up.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -21,7 +22,7 @@ class Ledger:
             self._indexes[budget.namespace].add(() if budget.unreadable else budget.selector, budget)
         self._covering: dict[Shape, list[Budget]] = {}
         self._evicted_at: dict[str, list[float]] = defaultdict(list)
-        for entry in displaced:
+        for entry in sorted(displaced, key=lambda entry: entry.at):
             for budget in self.covering(entry.shape):
                 self._evicted_at[budget.key].append(entry.at)
         # Evictions that are decided on and that the budgets' status does not show yet.
@@ -70,7 +71,8 @@ class Ledger:
 
     def awaited(self, budget: Budget, *, since: float) -> int:
         """The evictions that it will allow again once the pods that ebbtide has evicted since then are replaced."""
-        evicted = sum(at >= since for at in self._evicted_at[budget.key])
+        times = self._evicted_at[budget.key]
+        evicted = len(times) - bisect_left(times, since)
         refilled = min(budget.healthy + evicted, budget.expected) - budget.desired
         return max(min(refilled - budget.allowed, evicted), 0)
 

@@ -67,6 +67,8 @@ class Draft:
     pending: list[Pod] = field(default_factory=list)
     # After the reservations: the pods, real or stand-ins, that have room reserved because they are being evicted.
     in_flight: list[Pod] = field(default_factory=list)
+    # After the reservations: the pending pods that replace evicted ones, and have room on a real node.
+    replacements: list[Pod] = field(default_factory=list)
     # After scale-down: the names of the unneeded nodes.
     going: set[str] = field(default_factory=set)
 

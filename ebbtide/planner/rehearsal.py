@@ -59,14 +59,20 @@ class _Scheduler:
 
 
 def stranded_in(turns: Sequence[Sequence[Pod]], staying: NodeSet, draft: Draft) -> list[Pod]:
-    """The pods that could find no room on the nodes that stay, if each turn landed before the next. Changes nothing."""
+    """The pods that could find no room on the nodes that stay, if each turn landed before the next. Changes nothing.
+
+    Until its turn, a pod is on its own node, where it can keep others out of a zone.
+    """
     simulation = draft.simulation
     checkpoint = simulation.checkpoint()
     ascending = [sorted(pods, key=draft.sizes.of) for pods in turns]
-    for pod in chain(*ascending):
+    for pod in ascending[0]:
         simulation.unplace(pod)
-    stranded = _play(list(chain(*ascending)), staying, draft)
-    stranded = stranded or _play([pod for pods in ascending for pod in _levelling(pods, draft)], staying, draft)
+    for pod in chain(*ascending[1:]):
+        simulation.place(pod, pod.node_name)
+    stranded = _play(ascending, staying, draft) or _play(
+        [_levelling(pods, draft) for pods in ascending], staying, draft
+    )
     simulation.rollback(checkpoint)
     return stranded
 
@@ -83,11 +89,17 @@ def _levelling(ascending: list[Pod], draft: Draft) -> list[Pod]:
     return [pod for pod in reversed(ascending) if id(pod) not in last] + [pod for pod in ascending if id(pod) in last]
 
 
-def _play(pods: list[Pod], staying: NodeSet, draft: Draft) -> list[Pod]:
+def _play(turns: list[list[Pod]], staying: NodeSet, draft: Draft) -> list[Pod]:
     checkpoint = draft.simulation.checkpoint()
     scheduler = _Scheduler(draft, staying)
-    # As in the real queue, a pod gets another try after others have landed: it may have been waiting for them.
-    while len(left := [pod for pod in pods if not scheduler.schedule(pod)]) < len(pods):
-        pods = left
+    stranded = []
+    for turn in turns:
+        for pod in turn:
+            draft.simulation.unplace(pod)
+        queue = turn
+        # As in the real queue, a pod gets another try after others have landed: it may have been waiting for them.
+        while len(left := [pod for pod in queue if not scheduler.schedule(pod)]) < len(queue):
+            queue = left
+        stranded += queue
     draft.simulation.rollback(checkpoint)
-    return pods
+    return stranded

@@ -3,6 +3,7 @@
 Where those pods fit nowhere but on a node that is being drained, that node is given back.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -22,7 +23,7 @@ CLOCK_SLACK_SECONDS = 5.0
 
 
 def reserve(draft: Draft) -> None:
-    """Fills `draft.pending`, `draft.in_flight`, and the plan's `expected` and `recalls`."""
+    """Fills `draft.pending`, `draft.in_flight`, `draft.replacements`, and the plan's `expected` and `recalls`."""
     draft.memory.recalled_until = {uid: t for uid, t in draft.previous.recalled_until.items() if t > draft.now}
     # Until it has gone, an evicted pod can keep its own replacement out of a zone. That is no cause to act.
     for name in draft.named(Standing.DEPARTING, Standing.LEAVING):
@@ -35,6 +36,7 @@ def reserve(draft: Draft) -> None:
     homeless = _seat_pending([pod for pod in waiting if pod.key not in draft.plan.expected], draft)
     draft.pending = _recall_for([pod for pod in homeless if pod.unschedulable], draft)
     _seat_evicted(draft)
+    draft.replacements = _unbound_replacements(draft)
 
 
 def _hold(name: str, reason: Reason, draft: Draft) -> None:
@@ -136,6 +138,22 @@ def _seat_evicted(draft: Draft) -> None:
         draft.in_flight.append(pod)
     for pod in pods:
         draft.budgets.claim(pod)
+
+
+def _unbound_replacements(draft: Draft) -> list[Pod]:
+    """They have room as pending pods, but the scheduler has yet to say where."""
+    evicted_since: dict[tuple[str, Owner | None], float] = {}
+    for entry in draft.flight.displaced:
+        if entry.shape.owner and draft.now < entry.at + RESERVATION_SECONDS:
+            owner = entry.shape.namespace, entry.shape.owner
+            evicted_since[owner] = min(entry.at, evicted_since.get(owner, entry.at))
+    return [
+        pod
+        for pod in draft.unbound
+        if draft.plan.expected.get(pod.key) in draft.verdicts
+        and not pod.nominated_node
+        and pod.created >= evicted_since.get((pod.shape.namespace, pod.shape.owner), math.inf) - CLOCK_SLACK_SECONDS
+    ]
 
 
 def _could_stay(pod: Pod, name: str, draft: Draft) -> bool:

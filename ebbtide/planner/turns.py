@@ -14,6 +14,7 @@ from ebbtide.planner.draft import Draft
 from ebbtide.planner.filters.nodes import NodeSet
 from ebbtide.planner.leaving import eviction_rank
 from ebbtide.planner.rehearsal import stranded_in
+from ebbtide.planner.standing import Standing
 
 # Each turn waits for a loop. Drains that would need more of them leave too little slack to be started together.
 MOST_TURNS = 4
@@ -47,11 +48,21 @@ def held_back(moving: Sequence[Pod], unsent: Sequence[Pod], staying: NodeSet, dr
 
     free = bisect_left(range(1, len(queue)), True, key=strands)
     held = [pod for peers in queue[free:] for pod in peers]
-    if free or simulation.reach_of_any(moving) & contested:
+    if free or where_landing(moving, draft) & contested:
         return held
     # No landing is left to wait for. One node goes on, and the next plan sees what came of it.
-    first = {id(pod) for pod in queue[0] if pod.node_name == queue[0][0].node_name}
+    first = {id(pod): pod for pod in queue[0] if pod.node_name == queue[0][0].node_name}
+    if any(id(pod) in first for pod in stranded_in([list(first.values())], staying, draft)):
+        # It is kept out by a pod that would wait for it.
+        return []
     return [pod for pod in held if id(pod) not in first]
+
+
+def where_landing(pods: Sequence[Pod], draft: Draft) -> NodeSet:
+    """The nodes that these pods may soon land on. One on a node that somebody else has closed may never move."""
+    return draft.simulation.reach_of_any(
+        [pod for pod in pods if pod.deleted is not None or draft.standing.get(pod.node_name) is not Standing.LEAVING]
+    )
 
 
 def _by_precedence(pods: Sequence[Pod], draft: Draft) -> list[list[Pod]]:

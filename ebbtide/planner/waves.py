@@ -15,7 +15,7 @@ from ebbtide.planner.filters.nodes import NodeSet
 from ebbtide.planner.model import Cause, Stage
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.standing import Standing
-from ebbtide.planner.turns import held_back, stranded_in_turns
+from ebbtide.planner.turns import held_back, stranded_in_turns, where_landing
 
 # As a sum of shares of the average node: about 5% of both its CPU and its memory.
 SMALL_POD = 0.1
@@ -125,6 +125,7 @@ def _rehearse(wave: list[Candidate], draft: Draft) -> list[Candidate]:
     staying = simulation.node_set(name for name in names if name not in draft.going)
     held = [pod for pod in draft.in_flight if pod.uid in were_held and pod.deleted is None]
     moving = [pod for pod in draft.in_flight if pod.uid not in were_held or pod.deleted is not None]
+    moving += draft.replacements
     wave = _safe_part(wave, moving, held, staying, draft)
     checkpoint = simulation.checkpoint()
     for candidate in wave:
@@ -156,7 +157,7 @@ def _safe_part(
     """Put off the last of the nodes that compete for the same room, ever more at once, until no pod is stranded."""
     simulation, step = draft.simulation, 1
     reach = {candidate: simulation.reach_of_any(candidate.movers) & staying for candidate in wave}
-    landing = simulation.reach_of_any(draft.in_flight) & staying
+    landing = where_landing([*moving, *held], draft) & staying
     while wave and (stranded := _stranded_by(wave, staying, draft, moving, held)):
         put_off: set[Candidate] = set()
         for pod in stranded:

@@ -1,14 +1,29 @@
 """Drains into little room: which nodes start, and which of their pods wait for larger ones to land."""
 
+import dataclasses
 import random
 
 import pytest
 from msgspec.structs import replace
 
+from ebbtide.cluster import keys
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.planner.model import Departure, Flight, Memory, Stage
+from ebbtide.planner.model import Departure, Displaced, Flight, Memory, Stage
 from ebbtide.planner.reasons import Code
-from tests.planner.manifests import Outcome, haven, live, node, pod, snapshot_of
+from tests.planner.manifests import (
+    NOW,
+    ZONE,
+    Outcome,
+    ago,
+    apart,
+    haven,
+    live,
+    node,
+    pod,
+    replica_set,
+    snapshot_of,
+    term,
+)
 
 # The scheduler would put a small pod on the emptier node, which is the only one that a large pod fits on.
 GAPS = [haven("wide", "2"), haven("narrow", "2"), pod("filler-1", "narrow", "1")]
@@ -69,6 +84,37 @@ def test_a_node_is_given_back_when_its_waiting_pod_has_lost_its_room():
     crowded = [*others, pod("big-2", "wide", "2"), pod("newcomer-1", "narrow", "1")]
     outcome = Outcome(crowded, memory=first.memory, flight=draining("a"))
     assert (set(outcome.plan.recalls), held(outcome)) == ({"a"}, set())
+
+
+def test_a_small_pod_still_waits_while_the_replacement_of_the_large_one_has_no_node():
+    others = [node("a", "8"), *GAPS, pod("small-1", "a", "1")]
+    before = [*others, pod("big-1", "a", "2")]
+    big = snapshot_of(before).pods[-1]
+    flight = dataclasses.replace(draining("a"), displaced=[Displaced(big.uid, "a", big.shape, NOW - 1)])
+
+    def held_beside(created):
+        unbound = pod("big-2", "", "2", meta={"creationTimestamp": ago(created)}, status={"conditions": []})
+        items = [*others, unbound, replica_set("big", 1), replica_set("small", 1)]
+        return held(Outcome(items, memory=live(before).memory, flight=flight))
+
+    assert (held_beside(created=1), held_beside(created=600)) == ({"small-1"}, set())
+
+
+def test_no_pod_waits_for_one_on_a_node_that_somebody_else_has_tainted():
+    others = [node("a", "8"), *GAPS, pod("small-1", "a", "1")]
+    first = live([*others, pod("big-1", "a", "2")])
+    foreign = node("b", "8", taints=[{"key": keys.HARD_TAINT, "effect": "NoSchedule"}])
+    outcome = Outcome([*others, foreign, pod("big-2", "b", "2")], memory=first.memory, flight=draining("a"))
+    assert (held(first), held(outcome)) == ({"small-1"}, set())
+
+
+def test_a_pod_never_waits_for_one_that_it_keeps_out_of_a_zone():
+    zone = {"labels": {ZONE: "east"}}
+    nodes = [node("a", "8"), node("b", "8", **zone), haven("wide", "2", **zone), *GAPS[1:]]
+    shy = pod("small-1", "b", "1", affinity=apart(term("big", ZONE)))
+    items = [*nodes, pod("big-1", "a", "2"), shy]
+    outcome = Outcome(items, memory=Memory(held_pods=["big-1", "small-1"]), flight=draining("a", "b"))
+    assert (held(outcome), outcome.plan.recalls) == (set(), {})
 
 
 def consolidate(seed, sizes, count=40, slots=100):

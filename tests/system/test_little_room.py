@@ -1,7 +1,7 @@
 """Drains into a cluster that has only just enough room, under the real scheduler."""
 
 from sandbox.manifests import pod_spec
-from tests.system.scenes import NO_SECOND_TRY, await_clean_end, await_rows, only_in
+from tests.system.scenes import NO_SECOND_TRY, await_clean_end, await_rows, only_in, spare_room
 
 
 def test_a_small_pod_is_evicted_only_once_the_large_one_has_taken_the_wide_gap(world, installation):
@@ -43,3 +43,14 @@ def test_a_drained_node_is_kept_for_a_stranded_replacement_until_a_loop_gives_it
     world.until(lambda: world.running("web"), "the replacement to run")
     assert len(world.referee.evictions) == 1
     assert not world.cloud.increases
+
+
+def test_a_drained_node_waits_a_while_for_a_namesake_that_no_scheduler_has_judged(world, installation):
+    spare_room(world)
+    (home,) = world.group("a", 1)
+    world.app("db", [home], pod_spec(100, schedulerName="absent"), kind="StatefulSet")
+    world.app("slow", [home], stop_seconds=6)
+    installation.run()
+
+    await_rows(world, installation, [home], waiting_for="pod default/db-0, a replacement, to find a node")
+    await_clean_end(world, installation, [home])

@@ -1,0 +1,43 @@
+"""Which pods of a drain go first, and how long it may take."""
+
+import pytest
+
+from ebbtide.settings import Settings
+from tests.planner.manifests import pod, snapshot_of
+from workers import drain_limits
+
+TIERS = Settings(drain_priority_config=((-10, 5), (0, 20), (1000, 60)))
+
+
+def with_priorities(*priorities):
+    specs = [{} if priority is None else {"priority": priority} for priority in priorities]
+    return snapshot_of([pod(f"app{i}-1", "a", **spec) for i, spec in enumerate(specs)]).pods
+
+
+@pytest.mark.parametrize(
+    ("priorities", "first"),
+    [
+        ((0, 999, 1000), [0, 999]),
+        ((-50, -5, 0), [-50, -5]),
+        ((None, -5, 0), [None, -5]),
+        ((None, 1000), [None]),
+    ],
+)
+def test_the_lowest_tier_never_leaves_out_a_pod_that_is_evicted_sooner(priorities, first):
+    assert [each.shape.priority for each in drain_limits.lowest_tier(with_priorities(*priorities), TIERS)] == first
+
+
+def test_a_pod_with_no_priority_has_the_grace_of_priority_zero():
+    assert [drain_limits.grace_seconds(each, TIERS) for each in with_priorities(None, -5)] == [20, 5]
+
+
+@pytest.mark.parametrize(("waited", "due"), [(0, [1]), (749, [1]), (750, [1, 2, 3])])
+def test_a_held_pod_holds_those_of_higher_priority_until_the_drain_has_waited_long_enough(waited, due):
+    pods = with_priorities(1, 2, 3)
+    sent, held = drain_limits.by_turn(pods, {pods[1].uid}, waited, Settings())
+    assert ([each.shape.priority for each in sent], sent + held) == (due, pods)
+
+
+def test_a_drain_whose_pods_waited_their_whole_turn_still_has_time_to_evict_them():
+    settings = Settings(max_graceful_termination_sec=600, max_pod_eviction_time=120.0)
+    assert drain_limits.longest_drain(settings) - drain_limits.turn_seconds(settings) > 120 + 2 * 600
