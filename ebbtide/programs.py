@@ -1,9 +1,10 @@
 """Finds the programs that pip can't install, fetching each from conda-forge the first time it is asked for."""
 
-import asyncio
 import fcntl
 import logging
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,23 +73,15 @@ def _ensure_installed(package: Package, prefix: Path) -> None:
             mark.unlink(missing_ok=True)
             shutil.rmtree(prefix)
         log.warning("Installing %s %s from %s; this happens once", package.name, package.version, CHANNEL)
-        try:
-            asyncio.run(_install(package, prefix))
-        except Exception as error:  # rattler's errors share no narrower base
-            cause = " ".join(str(error).split())
+        if failure := _install(package, prefix, lock.fileno()):
             advice = f"; or put {package.name} on PATH" if package.prefer_path else ""
-            raise EbbtideError(f"cannot install {package.name} from {CHANNEL}: {cause}{advice}") from error
+            raise EbbtideError(f"cannot install {package.name} from {CHANNEL}: {' '.join(failure.split())}{advice}")
         mark.touch()
 
 
-async def _install(package: Package, prefix: Path) -> None:
-    # Imported late: it is large, and most runs install nothing.
-    import rattler
-
-    records = await rattler.solve(
-        [CHANNEL],
-        [f"{package.name} =={package.version}"],
-        gateway=rattler.Gateway(cache_dir=cache_dir() / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, target_prefix=prefix, cache_dir=cache_dir() / "downloads", show_progress=False)
+def _install(package: Package, prefix: Path, lock: int) -> str:
+    """Returns what went wrong, if anything. The installer shares the lock, since it may outlive this process."""
+    arguments = [CHANNEL, f"{package.name} =={package.version}", str(prefix), str(cache_dir())]
+    command = [sys.executable, "-P", "-m", "ebbtide.conda_install", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", pass_fds=[lock], check=False)
+    return (done.stderr.strip() or f"the installer ended with status {done.returncode}") if done.returncode else ""

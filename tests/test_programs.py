@@ -1,4 +1,4 @@
-import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,10 +13,10 @@ def installs(monkeypatch, tmp_path):
     """The packages installed so far, by a stand-in for the download."""
     installed = []
 
-    async def install(package, prefix):
+    def install(package, prefix, lock):
         installed.append(package.name)
         (prefix / "bin").mkdir(parents=True)
-        await asyncio.sleep(0.05)
+        time.sleep(0.05)
         for program in package.programs:
             (prefix / "bin" / program).write_text("whole")
 
@@ -44,10 +44,10 @@ def test_racing_callers_install_a_package_once(installs):
 
 
 def test_an_interrupted_install_is_reported_and_done_again(installs, monkeypatch):
-    async def break_off(package, prefix):
+    def break_off(package, prefix, lock):
         (prefix / "bin").mkdir(parents=True)
         (prefix / "bin" / "redis-server").write_text("half")
-        raise RuntimeError("connection\nreset")
+        return "connection\nreset"
 
     with monkeypatch.context() as broken:
         broken.setattr(programs, "_install", break_off)
@@ -66,3 +66,12 @@ def test_a_cache_that_cannot_be_written_is_named(installs, tmp_path):
     (tmp_path / "cache").touch()
     with pytest.raises(EbbtideError, match=f"cannot install etcd into {tmp_path}"):
         find_program("etcd")
+
+
+def test_the_real_installer_says_why_it_failed_without_a_traceback(monkeypatch, tmp_path):
+    monkeypatch.setattr(programs, "CHANNEL", (tmp_path / "no-such-channel").as_uri())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    with pytest.raises(EbbtideError, match=r"cannot install etcd from file:\S+: .*noarch") as refusal:
+        find_program("etcd")
+    assert "Traceback" not in str(refusal.value)
