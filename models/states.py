@@ -105,6 +105,9 @@ class MarkAction(StrEnum):
     TAKE_OVER = "take_over"
 
 
+REOPENING = (MarkAction.REOPEN, MarkAction.TAKE_OVER)
+
+
 class Mode(StrEnum):
     LIVE = "live"
     DRY_RUN = "dry_run"

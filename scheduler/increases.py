@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.model import Fleet
-from ebbtide.providers.base import Group, InstanceState, instance_key
+from ebbtide.providers.base import Group, instance_key
 from ebbtide.settings import Settings
 from models import scale_ups
 from models.database import Transaction
@@ -48,7 +48,7 @@ def follow(
 
 def _attribute(row: ScaleUp, group: Group, registered: set[str], taken: set[str]) -> None:
     """Clouds don't say which call made an instance, so a new one goes to the oldest increase that lacks one."""
-    alive = [key for key, instance in group.instances.items() if instance.state is not InstanceState.DELETING]
+    alive = list(group.living())
     still_listed, before = set(alive), set(row.instances_before)
     own = [key for key in row.instances if key in still_listed or key in row.registered]
     new = [key for key in alive if key not in before and key not in taken]

@@ -12,7 +12,7 @@ from ebbtide.planner.model import Fleet, Plan, Verdict
 from ebbtide.settings import Settings
 from models import deletions
 from models.database import Transaction
-from models.states import MarkAction, State
+from models.states import REOPENING, MarkAction, State
 from models.tables import MarkChange
 from workers import messages
 
@@ -56,7 +56,7 @@ def order(
             action=action,
             urgent=urgent,
             created_at=tx.now,
-            next_step_at=tx.now + (reopen_after if action in (MarkAction.REOPEN, MarkAction.TAKE_OVER) else 0),
+            next_step_at=tx.now + (reopen_after if action in REOPENING else 0),
         )
         for uid, (verdict, action, urgent) in wanted.items()
     ]

@@ -7,9 +7,9 @@ from ebbtide.backoff import doubling
 from ebbtide.cluster import api, marks
 from ebbtide.cluster.marks import Mark
 from ebbtide.cluster.objects import Node
-from ebbtide.providers.base import InstanceState, instance_key
+from ebbtide.providers.base import instance_key
 from models.database import Transaction
-from models.states import MarkAction
+from models.states import REOPENING, MarkAction
 from models.tables import MarkChange
 from workers import claims, sight
 from workers.claims import Claim, Withheld
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _URGENT_TRIES = 6
 _SOFT = frozenset({Mark.SOFT_TAINT})
-_REOPENING = (MarkAction.REOPEN, MarkAction.TAKE_OVER)
 
 
 def mark(runtime: Runtime, refs: Refs) -> None:
@@ -28,9 +27,8 @@ def mark(runtime: Runtime, refs: Refs) -> None:
         return
     with claim.running(_retry_or_drop):
         running: set[str] = set()
-        if any(row.action in _REOPENING for row in claim.rows):
-            instances = claim.provider.read(claim.group_id).instances
-            running = {key for key, instance in instances.items() if instance.state is not InstanceState.DELETING}
+        if any(row.action in REOPENING for row in claim.rows):
+            running = set(claim.provider.read(claim.group_id).living())
         nodes = sight.read_nodes(claim, claim.rows)
         for (row, _), change in zip(nodes, runtime.each(partial(_apply, claim, running), nodes), strict=True):
             with claim.alone(row):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from models.database import Transaction
-from models.states import GrowthState, Phase, State
+from models.states import REOPENING, GrowthState, Phase, State
 from models.tables import Deletion, Eviction, MarkChange, ScaleUp
 from workers.app import app
 from workers.queues import Task
@@ -24,8 +24,6 @@ Refs = list[list[int]]
 # workers, and the first nodes of a wave are done before the last have begun.
 _CHUNK_REQUESTS = 60
 _ROWS_A_SHARED_REQUEST = 4
-# These steps never call the cloud, so their chunks may mix groups.
-_ANY_GROUP = (Task.TAINT, Task.DRAIN)
 _NAMES_SHOWN = 40
 # Countdowns wait in a worker's memory, and past the broker's visibility time-out they are doubled.
 _LONGEST_COUNTDOWN = 60.0
@@ -51,17 +49,22 @@ def task_for(row: Row) -> Task:
     return Task.REBALANCE if isinstance(row, Eviction) else Task.MARK
 
 
+def _calls_cloud(task: Task, row: Row) -> bool:
+    """Only the chunks of other steps may mix groups."""
+    return row.action in REOPENING if isinstance(row, MarkChange) else task not in (Task.TAINT, Task.DRAIN)
+
+
 def enqueue(tx: Transaction, rows: Iterable[Row], *, at_once: bool = False) -> None:
     """Sends each row's next step for when it is due."""
     tx.session.flush()
-    chunks: dict[tuple[Task, str, bool, float], list[Row]] = defaultdict(list)
+    chunks: dict[tuple[Task, str | None, bool, float], list[Row]] = defaultdict(list)
     for row in rows:
         if row.next_step_at is None:
             continue
         delay = 0.0 if at_once else math.ceil(max(row.next_step_at - tx.now, 0) * 20 - 1e-3) / 20
         if delay <= _LONGEST_COUNTDOWN:
             task = task_for(row)
-            chunks[task, "" if task in _ANY_GROUP else row.node_group, _evicts(task, row), delay].append(row)
+            chunks[task, row.node_group if _calls_cloud(task, row) else None, _evicts(task, row), delay].append(row)
     for (task, group, _, delay), members in chunks.items():
         for chunk in _chunked(task, members):
             # The group's lock decides which of its queued nodes a call takes.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ebbtide.cluster import api, kinds
 from ebbtide.planner.leaving import must_leave
-from ebbtide.providers.base import Group, InstanceState, Target, instance_key
+from ebbtide.providers.base import Group, Target, instance_key
 from models import deletions
 from models.database import Transaction
 from models.states import State
@@ -30,7 +30,7 @@ def live_instances(tx: Transaction, group: Group) -> set[str]:
     """Less those that the cloud has agreed to delete, or may have, whatever its lists still say."""
     rows = deletions.outlines(tx, group.id)
     going = {instance_key(row.provider_id) for row in rows if confirm.is_awaited(row)}
-    return {key for key, instance in group.instances.items() if instance.state is not InstanceState.DELETING} - going
+    return group.living().keys() - going
 
 
 def above_minimum(tx: Transaction, group: Group) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from functools import partial
 
 from ebbtide.cluster import api, kinds
 from ebbtide.planner.model import Cause
-from ebbtide.providers.base import Group, InstanceState, Refused, instance_key
+from ebbtide.providers.base import Group, Refused, instance_key
 from ebbtide.settings import Settings
 from models import deletions, scale_ups
 from models.database import Transaction
@@ -55,7 +55,7 @@ def _lower(claim: Claim[ScaleUp], group: Group, size: int) -> None:
 
 def _remove_instances(settings: Settings, group: Group, registered: set[str], tx: Transaction, row: ScaleUp) -> None:
     row.taken_back += scale_ups.outstanding(row)
-    alive = {key: each for key, each in group.instances.items() if each.state is not InstanceState.DELETING}
+    alive = group.living()
     missing = [key for key in row.instances if key in alive and key not in registered and key not in row.registered]
     doomed = [key for key in missing if alive[key].error]
     timed_out = row.called_at is not None and tx.now > row.called_at + scale_ups.provision_seconds(group, settings)

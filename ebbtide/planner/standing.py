@@ -8,7 +8,7 @@ from typing import Any
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.model import Departure, Fleet, GroupHealth, Stage
-from ebbtide.providers.base import Group, InstanceState, instance_key
+from ebbtide.providers.base import Group, instance_key
 from ebbtide.settings import Settings
 
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/xe", "habana.ai/gaudi", "microsoft.com/directx")
@@ -83,8 +83,8 @@ def unregistered_since(
     return {
         key: min(before.get(key, now), now)
         for group in fleet.groups.values()
-        for key, instance in group.instances.items()
-        if key not in registered and instance.state is not InstanceState.DELETING
+        for key in group.living()
+        if key not in registered
     }
 
 

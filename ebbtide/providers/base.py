@@ -61,6 +61,10 @@ class Group:
     # Why the group could not be read. Its other fields then mean nothing, and it is left alone.
     unreadable: str = ""
 
+    def living(self) -> dict[str, Instance]:
+        """The instances that are not shutting down."""
+        return {key: each for key, each in self.instances.items() if each.state is not InstanceState.DELETING}
+
     @property
     def live(self) -> int:
         """How many instances are running or being created."""
