@@ -11,16 +11,15 @@ from sqlalchemy import select
 from ebbtide.cluster.objects import Pod
 from ebbtide.errors import EbbtideError
 from models.database import Database
-from models.states import EvictionState, Phase, State
-from models.tables import Deletion, Eviction
+from models.states import Phase
+from models.tables import Deletion
+from scheduler.refills import IS_DRAINING, Budget, Refills
 from workers import messages
 
 log = logging.getLogger(__name__)
 
 # Nudges gather for a moment, longer when there are many drains, so that the nodes of one wave share their steps.
 _GATHER_SECONDS, _GATHER_SECONDS_A_DRAIN, _MOST_GATHER_SECONDS = 0.1, 0.004, 0.5
-
-Budget = tuple[str, str]
 
 
 class Nudges:
@@ -30,6 +29,7 @@ class Nudges:
         self._stopping: dict[str, set[str]] = defaultdict(set)
         self._nodes: set[str] = set()
         self._budgets: set[Budget] = set()
+        self._refills = Refills()
         # While this is empty, events cost no query.
         self._draining: frozenset[str] = frozenset()
         # The node of each pod that waits its turn, by the pod's UID.
@@ -73,7 +73,7 @@ class Nudges:
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._nodes or self._budgets)
+                self._changed.wait_for(lambda: self._nodes or self._budgets or self._refills.unanswered)
             time.sleep(min(_GATHER_SECONDS + _GATHER_SECONDS_A_DRAIN * len(self._draining), _MOST_GATHER_SECONDS))
             with self._changed:
                 nodes, budgets, self._nodes, self._budgets = self._nodes, self._budgets, set(), set()
@@ -90,14 +90,8 @@ class Nudges:
     def _send(self, nodes: set[str], budgets: set[Budget]) -> set[str]:
         """Returns the nodes whose step is running, and may have read too early."""
         with self._database.read() as tx:
-            is_draining = (Deletion.finished_at.is_(None), Deletion.state == State.DRAINING)
-            if budgets:
-                refused = select(Eviction.node_name, Eviction.namespace, Eviction.budget).where(
-                    Eviction.deletion_id.in_(select(Deletion.id).where(*is_draining)),
-                    Eviction.state == EvictionState.REFUSED,
-                )
-                nodes |= {node for node, *budget in tx.session.execute(refused) if tuple(budget) in budgets}
-            rows = tx.session.scalars(select(Deletion).where(*is_draining, Deletion.node_name.in_(nodes))).all()
+            nodes |= self._refills.take(tx, budgets)
+            rows = tx.session.scalars(select(Deletion).where(*IS_DRAINING, Deletion.node_name.in_(nodes))).all()
             idle = [row for row in rows if not row.claimed and row.phase is Phase.EVICTIONS]
             messages.enqueue(tx, idle, at_once=True)
         return {row.node_name for row in rows if row.claimed}
