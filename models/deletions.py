@@ -124,6 +124,14 @@ def interrupt(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None
         _set_back(tx, row)
 
 
+def hasten_rollback(tx: Transaction, row: Deletion, claimed_version: int) -> bool:
+    """For a step that has ended. If `interrupt` took the row from it, the rollback need wait for it no longer."""
+    if row.version != claimed_version + 1 or row.claimed or row.state is not State.ROLLING_BACK:
+        return False
+    row.next_step_at = tx.now
+    return True
+
+
 def fence(row: Deletion) -> None:
     """Makes every message and claim that is out for this row stale."""
     row.version += 1

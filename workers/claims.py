@@ -16,7 +16,7 @@ from sqlalchemy import Executable, bindparam, select, update
 
 from ebbtide.errors import EbbtideError
 from ebbtide.providers.base import Provider
-from models import loops
+from models import deletions, loops
 from models.database import DatabaseUnavailable, Transaction
 from models.states import Phase
 from models.tables import Deletion, Eviction, MarkChange, NodeGroup, ScaleUp
@@ -192,11 +192,19 @@ class Claim(Generic[R]):
         tx.session.add_all(rows)
         return rows
 
+    def _called_off(self, tx: Transaction, held: list[R]) -> list[Deletion]:
+        """Those that were interrupted in this step, now due. A call under the lock may yet land, so it hastens none."""
+        if self._token or self._kind is not Deletion:
+            return []
+        lost = [(tx.session.get(Deletion, row.id), row.version) for row in self.rows if row not in held]
+        return [row for row, version in lost if row and deletions.hasten_rollback(tx, row, version)]
+
     def _finish(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
         with self.runtime.database.write() as tx:
             for record in self._epilogues:
                 record(tx)
             rows = self._still_held(tx)
+            messages.enqueue(tx, self._called_off(tx, rows))
             with tx.session.no_autoflush:
                 for row in rows:
                     row.version, row.claimed = row.version + 1, False

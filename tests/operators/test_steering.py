@@ -10,7 +10,7 @@ from models.database import Database
 from models.tables import Deletion
 from sandbox.faults import DELETE, Fault
 from sandbox.manifests import GROUP_LABEL, pod_spec
-from tests.system.scenes import NO_SECOND_TRY, await_rows, marks_on, only_in, spare_room, timeline
+from tests.system.scenes import NO_SECOND_TRY, await_clean_end, await_rows, marks_on, only_in, spare_room, timeline
 from workers import claims, sweep
 
 AUDIT = Path(__file__).parents[2] / "docs" / "audit.md"
@@ -86,6 +86,22 @@ def test_operators_pause_remove_cancel_and_resolve(world, installation, ebbtide)
     assert explained["unneeded_since"] < explained["planned_at"]
     text = ebbtide("explain", untouched, f"--kubeconfig={world.plane.kubeconfig}").out
     assert re.search(r"Unneeded +for \d+.*ebbtide was paused", text, re.DOTALL)
+
+
+def test_a_node_cancelled_in_mid_step_is_given_back_and_its_eviction_recorded(world, installation, api_proxy, ebbtide):
+    spare_room(world)
+    (node,) = world.group("a", 1)
+    world.app("web", [node], only_in("spare", "a"))
+    hold = api_proxy.hold("POST .*/eviction")
+    installation.run(**NO_SECOND_TRY)
+    hold.wait()
+
+    ebbtide("cancel", node)
+    hold.release()
+
+    await_rows(world, installation, [node], state="aborted")
+    await_clean_end(world, installation, [])
+    assert installation.query("SELECT state FROM evictions") == [{"state": "evicted"}]
 
 
 def test_a_dry_run_records_its_plan_once_and_changes_nothing(world, installation, ebbtide):
