@@ -34,6 +34,7 @@ def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, n
         created_at=now,
         updated_at=now,
         shape=encode_shape(pod.shape),
+        claims=" ".join(pod.lasting_claims),
         version=0,
     )
 

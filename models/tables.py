@@ -167,8 +167,9 @@ class Eviction(Work):
     created_at: Mapped[Time]
     evicted_at: Mapped[Time | None]
     updated_at: Mapped[Time] = mapped_column(index=True)
-    # What its replacement will need, for the planner.
+    # What its replacement will need, for the planner. The claims are names, with spaces between.
     shape: Mapped[str]
+    claims: Mapped[str] = mapped_column(default="")
 
 
 class ScaleUp(Work):

@@ -71,13 +71,14 @@ def _departure(row: deletions.Outline) -> Departure:
 
 
 def _displaced(tx: Transaction) -> list[Displaced]:
-    query = select(Eviction.pod_uid, Eviction.node_name, Eviction.shape, Eviction.updated_at, Eviction.reason).where(
+    pod = Eviction.pod_uid, Eviction.node_name, Eviction.shape, Eviction.claims
+    query = select(*pod, Eviction.updated_at, Eviction.reason).where(
         Eviction.updated_at > tx.now - evictions.DISPLACED_SECONDS,
         Eviction.state.in_([EvictionState.PLANNED, EvictionState.REQUESTED, EvictionState.EVICTED]),
         Eviction.reason != EvictionReason.DAEMONSET,
         ~Eviction.dry_run,
     )
     return [
-        Displaced(uid, node, _shape(shape), at, by_rebalance=reason is EvictionReason.REBALANCE)
-        for uid, node, shape, at, reason in tx.session.execute(query)
+        Displaced(uid, node, _shape(shape), at, reason is EvictionReason.REBALANCE, tuple(claims.split()))
+        for uid, node, shape, claims, at, reason in tx.session.execute(query)
     ]

@@ -165,6 +165,12 @@ class Pod(Struct, gc=False, kw_only=True):
         return f"{self.shape.namespace}/{self.name}"
 
     @property
+    def lasting_claims(self) -> tuple[str, ...]:
+        """Those that its replacement will mount too."""
+        own = {f"{self.name}-{volume}" for volume in self.shape.ephemeral_volumes}
+        return tuple(name for name in self.claims if name not in own)
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
@@ -204,6 +210,10 @@ class Controller(Resource, kw_only=True):
     kind: str = ""
     uid: str = ""
     replicas: int | None = None
+    # The nodeName in its pod template.
+    pinned_to: str = ""
+    # A Job that replaces a pod only once it has ended.
+    awaits_end: bool = False
     # The pod that a DaemonSet puts on each node.
     template: Shape | None = None
 
@@ -275,6 +285,8 @@ class StorageCapacity(Resource, kw_only=True):
     storage_class: str = ""
     nodes: Selector | None = None
     largest_volume: int = 0
+    # The room for all new volumes together, if it is reported.
+    total: int | None = None
 
 
 class VolumeAttachment(Resource, kw_only=True):

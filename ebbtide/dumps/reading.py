@@ -88,6 +88,11 @@ def _warnings(found: _Found) -> list[str]:
             "the dump has no PodDisruptionBudgets, so the plan may remove nodes that a budget would keep; "
             f"to include them, use `{DUMP_COMMAND}`"
         )
+    if not found.get(kinds.CSI_NODE) and any(volume.disk for volume in found.get(kinds.VOLUME, {}).values()):
+        warnings.append(
+            "the dump has volumes but no CSINodes, so the plan may move a pod to a node that can't attach its disk; "
+            f"to include them, use `{DUMP_COMMAND}`"
+        )
     # Hardly anything but `cluster-info dump` writes a list of these even when there are none.
     if found.get(kinds.REPLICATION_CONTROLLER) == {}:
         pods: dict[str, Pod] = found[kinds.POD]

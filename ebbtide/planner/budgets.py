@@ -23,7 +23,7 @@ class Ledger:
         self._covering: dict[Shape, list[Budget]] = {}
         self._evicted_at: dict[str, list[float]] = defaultdict(list)
         for entry in sorted(displaced, key=lambda entry: entry.at):
-            for budget in self.covering(entry.shape):
+            for budget in self.covering(entry.shape) if entry.shape.owner else ():
                 self._evicted_at[budget.key].append(entry.at)
         # Evictions that are decided on and that the budgets' status does not show yet.
         self._claimed: Counter[str] = Counter()

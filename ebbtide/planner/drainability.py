@@ -1,7 +1,7 @@
 """Whether a pod that has to leave its node may be made to."""
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.objects import Controller, Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.budgets import Ledger
 from ebbtide.planner.reasons import Code, Reason
@@ -12,10 +12,18 @@ _KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet
 _PROMPT_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job")
 
 
-def needs_place(pod: Pod) -> bool:
+def _controller_of(pod: Pod, snapshot: Snapshot) -> Controller | None:
+    owner = pod.shape.owner
+    return snapshot.controllers.get(owner.kind, {}).get(f"{pod.shape.namespace}/{owner.name}") if owner else None
+
+
+def needs_place(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether a pod that must leave has a replacement still to come."""
     owner = pod.shape.owner
-    return pod.deleted is None or (owner is not None and owner.kind not in _PROMPT_CONTROLLERS)
+    if pod.deleted is None or owner is None:
+        return pod.deleted is None
+    controller = _controller_of(pod, snapshot)
+    return owner.kind not in _PROMPT_CONTROLLERS or (controller is not None and controller.awaits_end)
 
 
 def awaits_completion(pod: Pod) -> bool:
@@ -51,10 +59,12 @@ def blockers(pod: Pod, snapshot: Snapshot, budgets: Ledger, settings: Settings, 
 
 
 def _controller_blocker(pod: Pod, snapshot: Snapshot, settings: Settings) -> Reason | None:
-    owner = pod.shape.owner
+    owner, controller = pod.shape.owner, _controller_of(pod, snapshot)
+    if controller and controller.pinned_to:
+        what = f"belongs to {workload(pod)}, whose template binds every replacement to node {controller.pinned_to}"
+        return about(pod, Code.UNMODELLED, what)
     if owner is None or owner.kind not in snapshot.controllers or not settings.skip_nodes_with_custom_controller_pods:
         return None
-    controller = snapshot.controllers[owner.kind].get(f"{pod.shape.namespace}/{owner.name}")
     if controller is None:
         return about(pod, Code.CONTROLLER_NOT_FOUND, f"belongs to {workload(pod)}, which does not exist")
     if controller.unreadable:

@@ -59,6 +59,7 @@ class Displaced:
     shape: Shape
     at: float
     by_rebalance: bool = False
+    claims: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

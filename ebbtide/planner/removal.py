@@ -17,6 +17,7 @@ from ebbtide.planner.drainability import about
 from ebbtide.planner.filters.nodes import NodeSet
 from ebbtide.planner.model import Stage
 from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.spending import Spending, deadlocks
 from ebbtide.planner.standing import Standing
 
 # Saying which resource each node lacks takes a pass over the nodes, so a plan does it only this much.
@@ -67,7 +68,7 @@ class Minimums:
 
 
 class _Chooser:
-    def __init__(self, draft: Draft, explain: str, *, is_large: bool) -> None:
+    def __init__(self, draft: Draft, spending: Spending, explain: str, *, is_large: bool) -> None:
         self._draft, self._simulation, self._explain = draft, draft.simulation, explain
         self._is_large = is_large
         self._hosts_tried_in_vain = 0
@@ -75,8 +76,7 @@ class _Chooser:
         self._destinations: NodeSet = draft.simulation.node_set(draft.named(Standing.SERVING))
         self._guests: dict[str, list[Pod]] = defaultdict(list)
         self._itemized = 0
-        # Evictions of pods that nothing replaces, by budget. Those never refill it.
-        self._spent_for_good: Counter[str] = Counter()
+        self._spending = spending
 
     def try_in_vain(self, candidate: Candidate) -> None:
         """Add what else would keep a node that stays anyway, and where its pods would go."""
@@ -88,12 +88,11 @@ class _Chooser:
 
     def try_removing(self, candidate: Candidate, *, thorough: bool) -> None:
         verdict, guests = candidate.verdict, self._guests[candidate.name]
-        unreplaced = [pod for pod in candidate.movers if pod.shape.owner is None] if candidate.tenants.budgets else []
-        verdict.reasons += self._overspent(unreplaced)
+        verdict.reasons += self._spending.objections(candidate.movers)
         is_hopeless = guests and self._is_large and self._hosts_tried_in_vain >= MOST_HOSTS_TRIED_IN_VAIN
         if not verdict.reasons and not is_hopeless and self._empty(candidate, guests, thorough=thorough):
             self.minimums.spend(verdict.node)
-            self._spent_for_good.update(payer.key for pod in unreplaced if (payer := self._draft.budgets.payer(pod)))
+            self._spending.spend(candidate.movers)
             verdict.unneeded, verdict.cause = True, cause_of(verdict, self._draft)
         elif guests:
             origins = sorted({pod.node_name for pod in guests})
@@ -108,8 +107,9 @@ class _Chooser:
         simulation.close(name)
         pods = sorted(candidate.movers + guests, key=self._draft.sizes.of, reverse=True) if guests else candidate.movers
         seated, homeless = simulation.move(pods, self._destinations, give_up=not thorough, together=self._is_large)
-        if homeless:
-            verdict.reasons += [self._no_place(pod, name) for pod in homeless if pod.node_name == name]
+        stuck = [] if homeless else deadlocks(pods, self._destinations, self._draft)
+        if homeless or stuck:
+            verdict.reasons += stuck + [self._no_place(pod, name) for pod in homeless if pod.node_name == name]
             verdict.moves = [move for move in seated if thorough and move[0].node_name == name]
             simulation.rollback(checkpoint)
             return False
@@ -121,15 +121,6 @@ class _Chooser:
             for origin in (self._draft.verdicts[other] for other in {pod.node_name for pod in guests}):
                 origin.moves = [(pod, simulation.where(pod) or "") for pod, _ in origin.moves]
         return True
-
-    def _overspent(self, unreplaced: list[Pod]) -> Iterator[Reason]:
-        spent: Counter[str] = Counter()
-        for pod in unreplaced:
-            if payer := self._draft.budgets.payer(pod):
-                spent[payer.key] += 1
-                if spent[payer.key] + self._spent_for_good[payer.key] > self._draft.budgets.left(payer):
-                    subject = f"PodDisruptionBudget {payer.key}"
-                    yield Reason(Code.BUDGET, f"{subject} has no disruption left for pod {pod.key}", subject)
 
     def _no_place(self, pod: Pod, name: str) -> Reason:
         self._itemized += len(self._draft.verdicts)
@@ -143,7 +134,8 @@ class _Chooser:
 def choose_unneeded(candidates: list[Candidate], draft: Draft, explain: str = "") -> list[Candidate]:
     """The candidates that can all go together. They are left closed in the simulation, with their pods moved."""
     is_large = sum(len(candidate.movers) for candidate in candidates) > MANY_PODS
-    chooser = _Chooser(draft, explain, is_large=is_large)
+    spending = Spending((pod for c in candidates if c.tenants.budgets for pod in c.movers), draft)
+    chooser = _Chooser(draft, spending, explain, is_large=is_large)
     _hold_unmodelled(candidates, draft)
     thorough = {c for c in candidates if draft.preview and (not is_large or c.name == explain) and c.verdict.group}
     kept = [candidate for candidate in candidates if candidate.verdict.reasons]

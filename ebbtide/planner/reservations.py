@@ -173,9 +173,10 @@ def _being_evicted(draft: Draft) -> Iterator[tuple[Pod, str]]:
     closed = dict.fromkeys(draft.named(Standing.DEPARTING, Standing.LEAVING))
     for name in closed:
         for pod in draft.pods_on[name]:
-            if must_leave(pod, draft.verdicts[name].node, settings, now) and needs_place(pod):
+            if must_leave(pod, draft.verdicts[name].node, settings, now) and needs_place(pod, draft.snapshot):
                 displaced.pop(pod.uid, None)
-                yield pod, name
+                # Topology spread ignores a terminating pod, but will count its replacement.
+                yield pod if pod.deleted is None else _stand_in(pod.shape, pod.lasting_claims, draft), name
     homes = {entry.node_name for entry in displaced.values()}
     present = {pod.uid: pod for name in homes for pod in draft.pods_on.get(name, ())}
     gone = []
@@ -183,19 +184,20 @@ def _being_evicted(draft: Draft) -> Iterator[tuple[Pod, str]]:
         old = present.get(entry.uid)
         is_recent = now < entry.at + RESERVATION_SECONDS
         if old is None or old.deleted is not None:
-            if is_recent or (old and needs_place(old)):
+            if is_recent or (old and needs_place(old, draft.snapshot)):
                 gone.append(entry)
         elif is_recent and entry.by_rebalance:
             draft.budgets.claim(old)
-            yield _stand_in(entry), entry.node_name
+            yield _stand_in(entry.shape, entry.claims, draft), entry.node_name
     for entry in _unreplaced(gone, draft):
         draft.wake_at(entry.at + RESERVATION_SECONDS)
-        yield _stand_in(entry), entry.node_name
+        yield _stand_in(entry.shape, entry.claims, draft), entry.node_name
 
 
-def _stand_in(entry: Displaced) -> Pod:
-    owner = entry.shape.owner
-    return Pod(name=f"{owner.name if owner else entry.uid} (replacement)", shape=entry.shape, phase="Pending")
+def _stand_in(shape: Shape, claims: tuple[str, ...], draft: Draft) -> Pod:
+    name = f"{shape.owner.name if shape.owner else 'pod'} (replacement)"
+    existing = tuple(claim for claim in claims if f"{shape.namespace}/{claim}" in draft.snapshot.claims)
+    return Pod(name=name, shape=shape, claims=existing, phase="Pending")
 
 
 def _unreplaced(gone: list[Displaced], draft: Draft) -> Iterator[Displaced]:

@@ -274,6 +274,7 @@ class Simulation:
             if shape.priority is not None and expendable and expendable(pod):
                 self._moved[id(pod)] = -1
                 self._preemptible[number] += profile.demand.packed
+                profile.preemptible_on |= 1 << number
                 continue
             free[number] -= profile.demand.packed
             if pod.claims or shape.inline_disks:

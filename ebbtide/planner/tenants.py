@@ -57,8 +57,8 @@ def _add_shape(shape: Shape, pods: list[Pod], by_node: dict[str, Tenants], draft
         if not is_ordinary or pod.annotations != annotations:
             annotations = pod.annotations if is_ordinary else None
             leaves = must_leave(pod, tenants.node, settings, now)
-            moves = leaves and drainability.needs_place(pod) and not drainability.awaits_completion(pod)
-            moves = moves and not shape.unreadable
+            moves = leaves and drainability.needs_place(pod, draft.snapshot)
+            moves = moves and not drainability.awaits_completion(pod) and not shape.unreadable
             # Whether a kube-system pod may move depends on its age.
             is_clear = moves and is_ordinary and shape.namespace != "kube-system"
             is_clear = is_clear and not drainability.blockers(pod, draft.snapshot, draft.budgets, settings, now)

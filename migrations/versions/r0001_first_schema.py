@@ -288,6 +288,7 @@ def upgrade() -> None:
         sa.Column("evicted_at", TIME),
         sa.Column("updated_at", TIME, nullable=False),
         sa.Column("shape", sa.Text(), nullable=False),
+        sa.Column("claims", sa.Text(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("claimed", sa.Boolean(), nullable=False),
         sa.Column("next_step_at", TIME),

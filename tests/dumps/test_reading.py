@@ -203,6 +203,14 @@ def test_only_a_dump_without_budgets_is_warned_of_with_the_command(save):
     assert DUMP_COMMAND in warning
 
 
+@pytest.mark.parametrize(("more", "warned"), [([], True), ([{"kind": "CSINode", "metadata": {"name": "n1"}}], False)])
+def test_a_dump_with_volumes_and_no_attach_limits_is_warned_of(save, more, warned):
+    spec = {"csi": {"driver": "disks", "volumeHandle": "disk"}}
+    volume = {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}
+    warnings = read_dump([save(as_json(listed([*NODES, *PODS, volume, *more])))]).warnings
+    assert any("CSINodes" in warning for warning in warnings) is warned
+
+
 def test_the_suggested_command_asks_for_every_kind_that_a_plan_reads():
     short = {
         "pdb": "poddisruptionbudgets",

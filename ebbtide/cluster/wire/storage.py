@@ -188,6 +188,7 @@ class WireStorageCapacity(Wire):
             storage_class=self.storage_class_name,
             nodes=self.node_topology.read() if self.node_topology else None,
             largest_volume=sizes.get("maximumVolumeSize", sizes.get("capacity", 0)),
+            total=sizes.get("capacity"),
         )
 
 

@@ -2,7 +2,7 @@
 
 from ebbtide.cluster.objects import Budget, ConfigMap, Controller, Namespace, PriorityClass, Toleration
 from ebbtide.cluster.wire.common import FrozenWire, Labels, LabelSelector, Metadata, Wire
-from ebbtide.cluster.wire.pod_spec import PodSpec
+from ebbtide.cluster.wire.pod_spec import PodSpec, Present
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
 
 # The DaemonSet controller adds these to each of its pods.
@@ -17,18 +17,34 @@ _DAEMON_TOLERATIONS = tuple(
 _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
 
 
-class _Replicas(FrozenWire, frozen=True):
+class _Placement(FrozenWire, frozen=True):
+    node_name: str = ""
+
+
+class _PlacedTemplate(FrozenWire, frozen=True):
+    spec: _Placement = _Placement()
+
+
+class _ControllerSpec(FrozenWire, frozen=True):
     replicas: int | None = None
+    template: _PlacedTemplate = _PlacedTemplate()
+    pod_replacement_policy: str = ""
+    pod_failure_policy: Present | None = None
 
 
 class WireController(Wire):
     metadata: Metadata
-    spec: _Replicas = _Replicas()
+    spec: _ControllerSpec = _ControllerSpec()
 
     def read(self) -> Controller:
-        meta = self.metadata
+        meta, spec = self.metadata, self.spec
         return Controller(
-            name=meta.name, namespace=meta.namespace or "default", uid=meta.uid, replicas=self.spec.replicas
+            name=meta.name,
+            namespace=meta.namespace or "default",
+            uid=meta.uid,
+            replicas=spec.replicas,
+            pinned_to=spec.template.spec.node_name,
+            awaits_end=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
         )
 
 

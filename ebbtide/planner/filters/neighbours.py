@@ -14,13 +14,15 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 class Census:
     """How many pods of some description each node has."""
 
-    __slots__ = ("counts", "describes", "levels")
+    __slots__ = ("counts", "describes", "levels", "preemptible_on")
 
     def __init__(self, describes: Callable[["Cohort"], bool]) -> None:
         self.describes = describes
         self.counts: dict[int, int] = {}
         # levels[k] is the nodes that have more than k.
         self.levels: list[NodeSet] = [0]
+        # The nodes with expendable pods of this description. Those are in no count.
+        self.preemptible_on: NodeSet = 0
 
     def add(self, number: int) -> None:
         count = self.counts.get(number, 0)
@@ -37,13 +39,14 @@ class Census:
 class Cohort:
     """The pods of one shape. Terminating ones are a cohort apart, because topology spread ignores them."""
 
-    __slots__ = ("censuses", "pods", "shape", "terminating")
+    __slots__ = ("censuses", "pods", "preemptible_on", "shape", "terminating")
 
     def __init__(self, shape: Shape, terminating: bool) -> None:
         self.shape, self.terminating = shape, terminating
         # All that have ever been on a node.
         self.pods: list[Pod] = []
         self.censuses: list[Census] = []
+        self.preemptible_on: NodeSet = 0
 
 
 class Neighbours:
@@ -76,12 +79,12 @@ class Neighbours:
 
     def rules(self, shape: Shape, reach: Reach, untainted: Callable[[], NodeSet]) -> list[Rule]:
         """`untainted` gives the nodes without a taint that the shape does not tolerate."""
-        rules = [self._port_rule(port) for port in shape.host_ports]
+        rules = [self._port_rule(port, shape) for port in shape.host_ports]
         if shape.affinity:
             rules.append(self._affinity_rule(shape))
-        rules += [self._anti_affinity_rule(term) for term in shape.anti_affinity]
+        rules += [self._anti_affinity_rule(term, shape) for term in shape.anti_affinity]
         rules += [
-            self._repelled_rule(term)
+            self._repelled_rule(term, shape)
             for term in self._repelling.matching(shape.labels)
             if self._in_scope(term, shape.namespace, when_unsure=True)
         ]
@@ -93,6 +96,7 @@ class Neighbours:
             census = self._censuses[key] = Census(describes)
             for cohort in filter(describes, among):
                 cohort.censuses.append(census)
+                census.preemptible_on |= cohort.preemptible_on
                 for number in map(self._locate, cohort.pods):
                     if number >= 0:
                         census.add(number)
@@ -121,7 +125,7 @@ class Neighbours:
             matches(term.namespace_selector, {}) or self._in_scope(term, shape.namespace, when_unsure=when_unsure)
         )
 
-    def _port_rule(self, port: HostPort) -> Rule:
+    def _port_rule(self, port: HostPort, shape: Shape) -> Rule:
         def clashes(cohort: Cohort) -> bool:
             return any(
                 (other.port, other.protocol) == (port.port, port.protocol)
@@ -130,23 +134,33 @@ class Neighbours:
             )
 
         census = self._census(port, clashes, self._with_ports)
-        return Rule(lambda: self._index.all ^ census.levels[0], f"host port {port.port}/{port.protocol} in use")
+        held = 0 if shape.preempts else census.preemptible_on
+        complaint = f"host port {port.port}/{port.protocol} in use"
+        return Rule(lambda: self._index.all ^ (census.levels[0] | held), complaint)
 
-    def _away_from(self, census: Census, key: str, complaint: str) -> Rule:
-        index, topology = self._index, self._index.topology(key)
-        return Rule(lambda: index.all ^ topology.around(census.levels[0]), complaint)
+    def _away_from(self, census: Census, key: str, shape: Shape, complaint: str) -> Rule:
+        index, topology, preemptible = self._index, self._index.topology(key), census.preemptible_on
 
-    def _anti_affinity_rule(self, term: PodTerm) -> Rule:
+        def allowed() -> NodeSet:
+            barred = topology.around(census.levels[0])
+            if preemptible:
+                # Preemption takes its victims only from the node that is being tried.
+                barred |= topology.beside(preemptible) if shape.preempts else topology.around(preemptible)
+            return index.all ^ barred
+
+        return Rule(allowed, complaint)
+
+    def _anti_affinity_rule(self, term: PodTerm, shape: Shape) -> Rule:
         census = self._census(
             ("avoided", term),
             lambda cohort: self._selects(term, cohort.shape, when_unsure=True),
             self._possibly_matching(term.selector),
         )
-        return self._away_from(census, term.topology_key, f"its pod anti-affinity on {term.topology_key}")
+        return self._away_from(census, term.topology_key, shape, f"its pod anti-affinity on {term.topology_key}")
 
-    def _repelled_rule(self, term: PodTerm) -> Rule:
+    def _repelled_rule(self, term: PodTerm, shape: Shape) -> Rule:
         census = self._census(("held", term), lambda cohort: term in cohort.shape.anti_affinity, self._holders[term])
-        return self._away_from(census, term.topology_key, f"another pod's anti-affinity on {term.topology_key}")
+        return self._away_from(census, term.topology_key, shape, f"another pod's anti-affinity on {term.topology_key}")
 
     def _affinity_rule(self, shape: Shape) -> Rule:
         terms = shape.affinity

@@ -64,6 +64,14 @@ class Topology:
                 found |= domain
         return found
 
+    def beside(self, nodes: NodeSet) -> NodeSet:
+        """The nodes that share a domain with one of these other than themselves."""
+        found = 0
+        for domain in self.shared.values():
+            if inside := domain & nodes:
+                found |= domain if inside.bit_count() > 1 else domain ^ inside
+        return found
+
 
 class NodeIndex:
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ebbtide.cluster import kinds
-from ebbtide.cluster.objects import Claim, Disk, Pod, StorageClass, Volume
+from ebbtide.cluster.objects import Claim, Disk, Pod, StorageCapacity, StorageClass, Volume
 from ebbtide.cluster.selectors import matches
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.filters.attachments import Attachments
@@ -44,6 +44,8 @@ class _Binding:
     node: int
     # Empty if a new volume would be made.
     volume: str
+    # The key of the CSIStorageCapacity that a new volume would use up.
+    capacity: str = ""
     users: int = 0
 
 
@@ -55,6 +57,7 @@ class Volumes:
         self._needs: dict[int, tuple[Pod, Needs]] = {}
         self._users: Counter[str] = Counter()
         self._bindings: dict[str, _Binding] = {}
+        self._capacity_used: Counter[str] = Counter()
         self._spare: dict[str, list[Volume]] = defaultdict(list)
         self._set_aside: dict[str, Volume] = {}
         for volume in sorted(snapshot.volumes.values(), key=lambda volume: (volume.size, volume.name)):
@@ -78,7 +81,14 @@ class Volumes:
             self._users[key] += 1
         chosen = self._choose_volumes(needs, number) if needs.unbound else {}
         for claim in needs.unbound:
-            self._bindings.setdefault(claim.key, _Binding(number, chosen.get(claim.key, ""))).users += 1
+            if claim.key not in self._bindings:
+                binding = self._bindings[claim.key] = _Binding(number, chosen.get(claim.key, ""))
+                # What a pod has on its own node is in the reported figure already.
+                is_new = not binding.volume and pod.node_name != self._index.nodes[number].name
+                if is_new and (capacity := self._capacity_for(claim, number)):
+                    binding.capacity = capacity.key
+                    self._capacity_used[capacity.key] += claim.size
+            self._bindings[claim.key].users += 1
 
     def detach(self, pod: Pod, number: int) -> None:
         needs = self.needs(pod)
@@ -86,8 +96,11 @@ class Volumes:
         for key in needs.exclusive:
             self._users[key] -= 1
         for claim in needs.unbound:
-            self._bindings[claim.key].users -= 1
-            if not self._bindings[claim.key].users:
+            binding = self._bindings[claim.key]
+            binding.users -= 1
+            if not binding.users:
+                if binding.capacity:
+                    self._capacity_used[binding.capacity] -= claim.size
                 del self._bindings[claim.key]
 
     def complaint(self, needs: Needs, number: int) -> str:
@@ -214,12 +227,20 @@ class Volumes:
         driver = self._snapshot.csi_drivers.get(storage_class.provisioner)
         if driver is None or not claim.size or not (driver.reports_capacity or driver.unreadable):
             return True
-        return any(
-            capacity.storage_class == storage_class.name
-            and capacity.largest_volume >= claim.size
-            and matches(capacity.nodes, node.labels)
-            for capacity in self._snapshot.capacities
-        )
+        return bool(binding and binding.capacity) or self._capacity_for(claim, number) is not None
+
+    def _capacity_for(self, claim: Claim, number: int) -> StorageCapacity | None:
+        """The scheduler judges each claim alone, but a volume that it has no room for is then never made."""
+        for capacity in self._snapshot.capacities:
+            used = self._capacity_used[capacity.key]
+            if (
+                capacity.storage_class == claim.storage_class
+                and capacity.largest_volume >= claim.size
+                and (not used or capacity.total is None or used + claim.size <= capacity.total)
+                and matches(capacity.nodes, self._index.nodes[number].labels)
+            ):
+                return capacity
+        return None
 
 
 def _suits(volume: Volume, claim: Claim) -> bool:

@@ -56,6 +56,14 @@ def add_upcoming(draft: Draft) -> Supply:
     return supply
 
 
+def vacate_upcoming(supply: Supply, draft: Draft) -> None:
+    """Until their nodes come, the pods that wait for them even out no spread and satisfy no affinity."""
+    for name in [name for name in supply.arrivals if name not in draft.verdicts]:
+        for pod in draft.simulation.pods_on(name):
+            if not pod.node_name:
+                draft.simulation.unplace(pod)
+
+
 def _unlisted(group: Group, size: int, nodes: list[Node], draft: Draft) -> list[float]:
     """Since when each instance that the size calls for, and that may still come, has been missing from the list."""
     dying, now = draft.fleet.dying, draft.now

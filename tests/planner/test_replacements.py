@@ -1,0 +1,157 @@
+"""Where a replacement would not do as a copy of its pod, placed at once, would."""
+
+import pytest
+
+from ebbtide.planner.model import Departure, Displaced, Flight, Stage
+from ebbtide.planner.reasons import Code
+from tests.planner.manifests import (
+    HOSTNAME,
+    NOW,
+    TERMINATING,
+    ZONE,
+    annotated,
+    apart,
+    asking,
+    budget,
+    claim,
+    haven,
+    live,
+    manifest,
+    mounting,
+    near,
+    node,
+    pod,
+    preview,
+    snapshot_of,
+    spread,
+    storage_class,
+    term,
+    volume,
+)
+from tests.planner.scene import Scene
+
+SHOP = {"namespace": "shop"}
+BARE = {"owner": None, "meta": annotated("safe-to-evict", "true")}
+DRAINING = [Departure("old", "old", "pool", "test://old", Stage.DRAINING, True)]
+
+
+def zone(name):
+    return {"labels": {ZONE: name}}
+
+
+def evicted(item, seconds_ago=1):
+    [read] = snapshot_of([item]).pods
+    return Displaced(read.uid, read.node_name, read.shape, NOW - seconds_ago, claims=read.lasting_claims)
+
+
+@pytest.mark.parametrize("kind", ["ReplicaSet", "Job", "StatefulSet"])
+@pytest.mark.parametrize("skip_custom", [True, False])
+@pytest.mark.parametrize(("named", "codes"), [("a", [Code.UNMODELLED]), ("", [])])
+def test_a_template_that_names_its_node_keeps_it(kind, skip_custom, named, codes):
+    controller = manifest(kind, "web", SHOP, spec={"template": {"spec": {"nodeName": named}}})
+    items = [node("a"), haven(), pod("web-1", "a", owner=kind), controller]
+    assert preview(items, skip_nodes_with_custom_controller_pods=skip_custom).codes("a") == codes
+
+
+@pytest.mark.parametrize(
+    ("spec", "codes"),
+    [
+        ({}, []),
+        ({"podReplacementPolicy": "TerminatingOrFailed"}, []),
+        ({"podReplacementPolicy": "Failed"}, [Code.NO_PLACE]),
+        ({"podFailurePolicy": {"rules": []}}, [Code.NO_PLACE]),
+    ],
+)
+def test_a_job_that_waits_for_its_pod_to_end_still_needs_room(spec, codes):
+    stopping = pod("sum-1", "a", "2", owner="Job", meta=TERMINATING)
+    assert preview([node("a"), haven(cpu="1"), stopping, manifest("Job", "sum", SHOP, spec=spec)]).codes("a") == codes
+
+
+@pytest.mark.parametrize(
+    ("key", "allowed", "codes"),
+    [(HOSTNAME, 1, [Code.BUDGET] * 2), (HOSTNAME, 2, []), (ZONE, 1, [])],
+)
+def test_pods_that_must_stay_together_go_only_if_their_budget_lets_them_regroup(key, allowed, codes):
+    pods = [pod(f"web-{i}", "a", affinity=near(term("web", key))) for i in range(2)]
+    outcome = preview([node("a", **zone("x")), haven(**zone("x")), *pods, budget("guard", "web", allowed)])
+    assert (outcome.codes("a"), bool(outcome.unneeded)) == (codes, not codes)
+
+
+@pytest.mark.parametrize(
+    ("bare_on", "other_on", "allowed", "going"),
+    [("a", "a", 1, "b"), ("a", "a", 2, "ab"), ("a", "b", 1, "a"), ("b", "a", 1, "a"), ("a", "b", 2, "ab")],
+)
+def test_a_pod_that_nothing_replaces_leaves_a_disruption_for_the_others(bare_on, other_on, allowed, going):
+    pods = [pod("web-1", bare_on, **BARE), pod("web-2", other_on)]
+    assert preview([node("a"), node("b"), haven(), *pods, budget("guard", "web", allowed)]).unneeded == set(going)
+
+
+def test_no_refill_is_expected_from_a_pod_that_nothing_replaces():
+    items = [node("a"), haven(), pod("web-1", "a"), budget("guard", "web", 0, healthy=3, desired=3)]
+    assert live(items, flight=Flight(displaced=[evicted(pod("web-2", "old", **BARE))])).codes("a") == [Code.BUDGET]
+
+
+PORT = {"containers": [asking(cpu="1") | {"ports": [{"containerPort": 80, "hostPort": 80}]}]}
+NEVER = {"preemptionPolicy": "Never"}
+AVOIDS_FILLERS, AVOIDS_WEB = ({"affinity": apart(term(app, ZONE))} for app in ("filler", "web"))
+
+
+@pytest.mark.parametrize(
+    ("mover", "filler", "fillers_on", "goes"),
+    [
+        (PORT, PORT, ["haven"], True),
+        (PORT | NEVER, PORT, ["haven"], False),
+        (AVOIDS_FILLERS, {}, ["haven"], True),
+        (AVOIDS_FILLERS | NEVER, {}, ["haven"], False),
+        (AVOIDS_FILLERS, {}, ["barred"], False),
+        (AVOIDS_FILLERS, {}, ["barred", "haven"], False),
+        ({}, AVOIDS_WEB, ["haven"], True),
+        ({}, AVOIDS_WEB, ["barred"], False),
+    ],
+)
+def test_an_expendable_pod_makes_way_only_on_the_node_where_it_is_preempted(mover, filler, fillers_on, goes):
+    nodes = [node("a", **zone("x")), haven(**zone("y")), haven("barred", unschedulable=True, **zone("y"))]
+    fillers = [pod(f"filler-{home}", home, priority=-100, **filler) for home in fillers_on]
+    assert bool(preview([*nodes, pod("web-1", "a", **mover), *fillers]).unneeded) is goes
+
+
+@pytest.mark.parametrize(("havens", "going"), [(1, set()), (2, {"a"})])
+def test_the_replacement_of_a_stopping_pod_counts_for_topology_spread(havens, going):
+    even = {"owner": "StatefulSet", "topologySpreadConstraints": [spread("db")]}
+    pods = [pod("db-0", "old", meta=TERMINATING, **even), pod("db-1", "a", **even)]
+    items = [node("old"), node("a"), *(haven(f"haven{i}") for i in range(havens)), *pods]
+    assert live(items, flight=Flight(DRAINING)).unneeded == going
+
+
+def test_room_for_an_evicted_pod_is_held_where_its_volume_is():
+    gone = evicted(pod("sum-1", "old", owner="Job", volumes=mounting("data")))
+    items = [node("b", **zone("y")), haven(**zone("x")), claim("data", "disk"), volume("disk", "y")]
+    assert live(items, flight=Flight(displaced=[gone])).codes("b") == [Code.RECEIVES_PODS]
+
+
+SCRATCH = [{"name": "tmp", "ephemeral": {}}]
+
+
+def test_a_volume_that_goes_with_an_evicted_pod_does_not_tie_its_replacement():
+    stopping = pod("db-0", "old", owner="StatefulSet", meta=TERMINATING, volumes=SCRATCH)
+    items = [node("old", **zone("y")), haven(**zone("x")), stopping, claim("db-0-tmp", "disk"), volume("disk", "y")]
+    assert live(items, flight=Flight(DRAINING, [evicted(stopping)])).plan.recalls == {}
+
+
+@pytest.mark.parametrize(("room", "codes"), [("9Gi", [Code.NO_PLACE]), ("10Gi", [])])
+def test_new_volumes_use_up_a_driver_s_capacity_and_existing_ones_do_not(room, codes):
+    items = [node("a"), haven(), storage_class("fast"), manifest("CSIDriver", "disks", spec={"storageCapacity": True})]
+    items.append(manifest("CSIStorageCapacity", "all", storageClassName="fast", capacity=room, nodeTopology={}))
+    for name, home in (("web-1", "a"), ("web-2", "a"), ("web-3", "haven")):
+        items += [pod(name, home, volumes=SCRATCH), claim(f"{name}-tmp", name, storageClassName="fast"), volume(name)]
+    assert preview(items).codes("a") == codes
+
+
+def test_a_pod_that_waits_for_a_node_does_not_yet_even_out_a_spread():
+    even = {"topologySpreadConstraints": [spread("web", ZONE)]}
+    pods = [pod("web-1", "a-0", **even), pod("web-2", "haven", **even), pod("web-3", **even)]
+    scene = Scene(haven(**zone("x")), *pods).group("a", 1, full=False, looks=zone("x"))
+    scene.group("c", 1, looks=zone("y"), target_size=2)
+    plan = scene.plan()
+    assert "upcoming" in plan.expected["shop/web-3"]
+    assert [reason.code for reason in plan.verdicts[0].reasons] == [Code.NO_PLACE]
