@@ -64,6 +64,14 @@ def test_an_operation_is_not_awaited_for_ever(gce, monkeypatch):
         resize(gce.open(), group_id, 2)
 
 
+def test_a_deletion_whose_operation_is_slow_counts_as_accepted(gce, monkeypatch):
+    monkeypatch.setattr("ebbtide.providers.gce.provider._OPERATION_SECONDS", 0)
+    group_id = gce.add_group("apple", 1)
+    gce.operations = [{"status": "PENDING"}]
+
+    assert delete(gce.open(), group_id, gce.alive("apple")) == {}
+
+
 def test_an_instance_that_vanishes_after_the_read_does_not_fail_the_batch(gce):
     group_id = gce.add_group("apple", 3)
     provider, ids = gce.open(), gce.alive("apple")

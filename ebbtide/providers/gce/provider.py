@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from google.auth.credentials import Credentials
@@ -99,7 +100,10 @@ class Gce:
         request = address.fields | {"instance_group_managers_delete_instances_request_resource": body}
         with self._calls.changing(action, permit):
             operation = self._managers.delete_instances_unary(request, **ONCE)
-        self._await(address, operation, action)
+        # The operation exists and may run at any time, so only its own failure lets the nodes be reopened.
+        with suppress(ProviderError):
+            operation = self._finished(address, operation, action)
+        _check(operation, action)
         return errors
 
     def resize(self, group: Group, size: int, permit: Permit) -> None:
@@ -113,7 +117,7 @@ class Gce:
             check_size(now, size)
         with self._calls.changing(action, permit):
             operation = self._managers.resize_unary(address.fields | {"size": size}, **ONCE)
-        self._await(address, operation, action)
+        _check(self._finished(address, operation, action), action)
 
     def rivals(self) -> list[str]:
         managers = self._discover() | {group_id: self._manager(_Address.of(group_id)) for group_id in self._named}
@@ -181,7 +185,7 @@ class Gce:
                 project=project, instance_template=name, **ONCE
             )
 
-    def _await(self, address: _Address, operation: compute.Operation, action: str) -> None:
+    def _finished(self, address: _Address, operation: compute.Operation, action: str) -> compute.Operation:
         """DONE means that the group has scheduled the work. No failure here proves that nothing happened."""
         deadline = time.monotonic() + _OPERATION_SECONDS
         while operation.status != compute.Operation.Status.DONE:
@@ -191,8 +195,12 @@ class Gce:
             with self._calls.reading(f"the outcome of the operation to {action}"):
                 operations = self._clients.get(compute.ZoneOperationsClient)
                 operation = operations.get(project=address.project, zone=address.zone, operation=operation.name, **ONCE)
-        if operation.error.errors:
-            raise ProviderError(f"cannot {action}: {_failure(operation.error.errors)}")
+        return operation
+
+
+def _check(operation: compute.Operation, action: str) -> None:
+    if operation.error.errors:
+        raise ProviderError(f"cannot {action}: {_failure(operation.error.errors)}")
 
 
 def _prefix(spec: str) -> tuple[re.Pattern[str], tuple[int, int]]:
