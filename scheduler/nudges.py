@@ -83,6 +83,8 @@ class Nudges:
                 busy = self._send(nodes, budgets)
             except Exception as error:
                 log.warning("cannot nudge drains: %s", error, exc_info=not isinstance(error, EbbtideError))
+                # Drains also look again by themselves, and an outage must not make this loop spin.
+                self._refills.unanswered.clear()
                 continue
             with self._changed:
                 self._nodes |= busy
