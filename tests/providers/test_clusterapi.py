@@ -5,6 +5,8 @@ import pytest
 from ebbtide.cluster.objects import Taint
 from ebbtide.providers.base import InstanceState, ProviderError, Refused, Target
 from ebbtide.providers.clusterapi import provider as clusterapi
+from ebbtide.providers.clusterapi.fleet import Fleet
+from ebbtide.providers.clusterapi.resources import Metadata, Object
 from ebbtide.providers.registry import open_provider
 from ebbtide.settings import Settings
 from tests.providers.changes import Expired, allow, delete, resize, running
@@ -183,27 +185,58 @@ def test_a_group_that_might_lose_the_wrong_machine_is_at_its_minimum(capi, caplo
     assert capi.size("apple") == 3
 
 
-@pytest.mark.parametrize("kind", ["MachineSet", "MachinePool"])
-def test_sets_and_pools_of_their_own_are_groups(capi, kind):
-    group_id = capi.add_group("apple", 2, kind=kind)
+def test_a_set_of_its_own_is_a_group(capi):
+    group_id = capi.add_group("apple", 2, kind="MachineSet")
     provider = capi.open()
     first, second = provider.groups()[0].instances
 
     assert delete(provider, group_id, [first]) == {}
 
-    assert capi.api.get(capi.path(kind, "apple"))["spec"]["replicas"] == 1
+    assert capi.api.get(capi.path("MachineSet", "apple"))["spec"]["replicas"] == 1
     assert (capi.marked("apple"), running(provider, group_id, [first, second])) == ([first], [second])
 
 
-def test_a_pool_without_machines_never_shrinks_and_names_its_rival(capi):
+def test_a_pool_grows_and_never_shrinks(capi):
+    group_id = capi.add_group("apple", 2, kind="MachinePool")
+    provider = capi.open()
+    (group,) = provider.groups()
+
+    with pytest.raises(Refused, match="is a pool"):
+        delete(provider, group_id, list(group.instances)[:1])
+    resize(provider, group_id, 3)
+
+    assert (group.min_size, capi.marked("apple"), provider.read(group_id).target_size) == (2, [], 3)
+
+
+JOINED = {"nodeRef": {"name": "node"}}
+
+
+@pytest.mark.parametrize(
+    ("version", "owner_status", "is_old"),
+    [("v1beta1", {}, True), ("v1beta1", {"v1beta2": {}}, False), ("v1beta2", {}, False)],
+)
+@pytest.mark.parametrize(
+    ("status", "is_unhealthy"),
+    [
+        ({}, True),
+        (JOINED | {"failureReason": "UpdateError"}, True),
+        (JOINED | {"conditions": [{"type": "NodeHealthy", "status": "False"}]}, True),
+        (JOINED | {"conditions": [{"type": "NodeHealthy", "status": "Unknown"}]}, False),
+    ],
+)
+def test_an_unhealthy_machine_holds_its_group_only_before_1_9(version, owner_status, is_old, status, is_unhealthy):
+    owner = Object(Metadata("apple"), "MachineSet", f"{GROUP}/{version}", status=owner_status)
+    fleet = Fleet(owner, [], [Object(Metadata("apple-1"), status=status)], GROUP)
+    assert ("apple-1" in fleet.hold()) is (is_old and is_unhealthy)
+
+
+def test_a_pool_without_machines_lists_its_instances_and_names_its_rival(capi):
     group_id = capi.add_group("apple", 0, kind="MachinePool")
     changes = {"metadata": {"annotations": {f"{GROUP}/replicas-managed-by": ""}}}
     capi.api.patch(capi.path("MachinePool", "apple"), changes | {"spec": {"replicas": 1, "providerIDList": ["a://1"]}})
     provider = capi.open()
 
     assert provider.read(group_id).instances["a://1"].state == InstanceState.RUNNING
-    with pytest.raises(Refused, match="no Machines"):
-        delete(provider, group_id, ["a://1"])
     assert group_id in provider.rivals()[0]
 
 

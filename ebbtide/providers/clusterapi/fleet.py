@@ -21,6 +21,13 @@ def machine_id(machine: Object) -> str:
     return machine.spec.provider_id or f"clusterapi://{machine.metadata.namespace}/{machine.metadata.name}"
 
 
+def _is_unhealthy(machine: Object) -> bool:
+    status = machine.status
+    failing = {each.get("type") for each in status.get("conditions", ()) if each.get("status") == "False"}
+    has_failed = status.get("failureReason") or status.get("failureMessage")
+    return bool(has_failed or not status.get("nodeRef") or failing & {"NodeHealthy", "HealthCheckSucceeded"})
+
+
 @dataclass(frozen=True)
 class Fleet:
     owner: Object
@@ -69,8 +76,12 @@ class Fleet:
         name = self.owner.id
         if self.owner.spec.paused or f"{self.api_group}/paused" in self.owner.metadata.annotations:
             return f"{name} is paused"
-        if self.owner.kind == POOL and self.owner.spec.provider_ids and not self.machines:
-            return f"{name} has no Machines to mark: its infrastructure provider chooses what to remove"
+        if self.owner.kind == POOL:
+            return f"{name} is a pool: its infrastructure provider chooses what to remove, and may ignore a mark"
+        # Until 1.9, which also added this status field, an unhealthy Machine ranked level with a marked one.
+        is_old = self.owner.api_version.endswith("/v1beta1") and "v1beta2" not in self.owner.status
+        if is_old and (sick := next(filter(_is_unhealthy, self.alive), None)):
+            return f"Cluster API before 1.9 may remove the unhealthy Machine {sick.metadata.name} of {name} instead"
         in_use = {machine.metadata.owner for machine in self.alive}
         if len(in_use | {each.metadata.uid for each in self.sets if each.spec.replicas}) > 1:
             return f"{name} is rolling out"

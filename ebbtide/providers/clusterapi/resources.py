@@ -56,9 +56,10 @@ class Spec(Struct, rename="camel"):
     provider_ids: list[str] = field(default=[], name="providerIDList")
 
 
-class Object(Struct):
+class Object(Struct, rename="camel"):
     metadata: Metadata
     kind: str = ""
+    api_version: str = ""
     spec: Spec = field(default_factory=Spec)
     status: dict[str, Any] = {}
 
