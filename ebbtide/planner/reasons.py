@@ -13,6 +13,7 @@ class Code(StrEnum):
     CLUSTER_UNHEALTHY = "ClusterUnhealthy"
     ATOMIC_GROUP = "AtomicNodeGroup"
     GROUP_MINIMUM = "NodeGroupMinSizeReached"
+    GROUP_HELD = "NodeGroupCannotShrink"
     CLUSTER_MINIMUM = "MinimalResourceLimitExceeded"
     UTILIZED = "NotUnderutilized"
     STARTING = "NodeStarting"
@@ -75,6 +76,7 @@ _ADVICE = {
     ),
     Code.ATOMIC_GROUP: "Scale the group to zero yourself, or turn off its zero-or-max option.",
     Code.GROUP_MINIMUM: "Lower the group's minimum size.",
+    Code.GROUP_HELD: "End what holds the group, or remove the machine yourself.",
     Code.CLUSTER_MINIMUM: "Lower the minimum in --cores-total or --memory-total.",
     Code.UTILIZED: ("Lower its pods' requests, or raise --scale-down-utilization-threshold (or its GPU counterpart)."),
     Code.STARTING: "Wait until it is ready. After --max-node-startup-time it counts as unready.",

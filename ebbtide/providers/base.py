@@ -60,6 +60,8 @@ class Group:
     launch_error_at: float = 0.0
     # Why the group could not be read. Its other fields then mean nothing, and it is left alone.
     unreadable: str = ""
+    # Why shrinking it might remove another instance than the one named. Its minimum is then its size.
+    hold: str = ""
 
     def living(self) -> dict[str, Instance]:
         """The instances that are not shutting down."""

@@ -35,7 +35,7 @@ _UNREMOVABLE = {
     Code.NO_GROUP: 3,
     Code.NOT_UNNEEDED_LONG_ENOUGH: 4,
     Code.NOT_UNREADY_LONG_ENOUGH: 5,
-    Code.GROUP_MINIMUM: 6,
+    **dict.fromkeys((Code.GROUP_MINIMUM, Code.GROUP_HELD), 6),
     Code.ATOMIC_GROUP: 8,
     Code.CLUSTER_MINIMUM: 9,
     Code.BEING_DELETED: 10,

@@ -177,7 +177,9 @@ def test_a_group_that_might_lose_the_wrong_machine_is_at_its_minimum(capi, caplo
     provider, ids = capi.open(), capi.alive("apple")
     disturb(capi)
 
-    assert provider.read(group_id).min_size == 2
+    group = provider.read(group_id)
+    assert group.min_size == 2
+    assert reason in group.hold
     assert reason in caplog.text
     with pytest.raises(Refused, match=reason):
         delete(provider, group_id, ids[:1])

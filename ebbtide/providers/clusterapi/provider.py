@@ -199,7 +199,7 @@ class ClusterApi:
             warn_once(f"the group does not shrink for now: {reason}")
         texts = declarations.under(f"{self._api.group}/autoscaling-options-", owner.metadata.annotations)
         options = declarations.group_options(owner.id, texts)
-        return Group(owner.id, low, high, fleet.replicas, fleet.instances(), options)
+        return Group(owner.id, low, high, fleet.replicas, fleet.instances(), options, hold=reason)
 
 
 def _spec(spec: str) -> dict[str, str]:
