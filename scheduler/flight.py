@@ -71,7 +71,7 @@ def _departure(row: deletions.Outline) -> Departure:
 
 
 def _displaced(tx: Transaction) -> list[Displaced]:
-    pod = Eviction.pod_uid, Eviction.node_name, Eviction.shape, Eviction.claims
+    pod = Eviction.pod_uid, Eviction.pod_name, Eviction.node_name, Eviction.shape, Eviction.claims
     query = select(*pod, Eviction.updated_at, Eviction.reason).where(
         Eviction.updated_at > tx.now - evictions.DISPLACED_SECONDS,
         Eviction.state.in_([EvictionState.PLANNED, EvictionState.REQUESTED, EvictionState.EVICTED]),
@@ -79,6 +79,6 @@ def _displaced(tx: Transaction) -> list[Displaced]:
         ~Eviction.dry_run,
     )
     return [
-        Displaced(uid, node, _shape(shape), at, reason is EvictionReason.REBALANCE, tuple(claims.split()))
-        for uid, node, shape, claims, at, reason in tx.session.execute(query)
+        Displaced(uid, name, node, _shape(shape), at, reason is EvictionReason.REBALANCE, tuple(claims.split()))
+        for uid, name, node, shape, claims, at, reason in tx.session.execute(query)
     ]

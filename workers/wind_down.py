@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ebbtide.cluster import api, keys, kinds
 from ebbtide.cluster.decoding import decode_shape
 from ebbtide.cluster.objects import Pod
+from ebbtide.planner.displaced import CLOCK_SLACK_SECONDS
 from ebbtide.planner.leaving import STOP_SLACK_SECONDS
-from ebbtide.planner.reservations import CLOCK_SLACK_SECONDS
 from ebbtide.settings import Settings
 from models.states import EvictionReason, EvictionState, Phase
 from models.tables import Deletion, Eviction

@@ -175,6 +175,10 @@ class Pod(Struct, gc=False, kw_only=True):
         return self.phase in ("Succeeded", "Failed")
 
 
+class StandIn(Pod, kw_only=True):
+    """A replacement that does not exist yet, under the name of the pod that it replaces."""
+
+
 class Resource(Struct, gc=False, kw_only=True):
     """What all the remaining kinds have."""
 

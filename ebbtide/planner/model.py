@@ -55,6 +55,7 @@ class Displaced:
     """A pod that is being evicted, or was a short while ago. The snapshot may not show that yet, or the pod at all."""
 
     uid: str
+    name: str
     node_name: str
     shape: Shape
     at: float

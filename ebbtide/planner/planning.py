@@ -10,7 +10,7 @@ from ebbtide.planner.candidates import Candidate, survey
 from ebbtide.planner.draft import Draft
 from ebbtide.planner.filters.nodes import CORDON
 from ebbtide.planner.growth.increases import plan_growth
-from ebbtide.planner.growth.upcoming import add_upcoming, vacate_upcoming
+from ebbtide.planner.growth.upcoming import add_upcoming, postpone_upcoming
 from ebbtide.planner.leaving import is_expendable
 from ebbtide.planner.model import Fleet, Flight, Memory, Plan
 from ebbtide.planner.rebalance.policy import Policy
@@ -46,7 +46,7 @@ def make_plan(
     supply = add_upcoming(draft)
     reserve(draft)
     plan_growth(draft, supply)
-    vacate_upcoming(supply, draft)
+    postpone_upcoming(supply, draft)
     _scale_down(draft, candidates, explain, keep_moves=rebalancing is not None)
     if rebalancing:
         plan_rebalancing(draft, rebalancing)

@@ -54,7 +54,9 @@ class Minimums:
 
     def objections(self, node: Node) -> Iterator[Reason]:
         group, settings = self._draft.group(node.name), self._draft.settings
-        if group and self._spare_nodes.get(group.id, 1) <= 0:
+        if group and group.hold:
+            yield Reason(Code.GROUP_HELD, f"its group can't shrink for now: {group.hold}", f"node group {group.id}")
+        elif group and self._spare_nodes.get(group.id, 1) <= 0:
             subject = f"node group {group.id}"
             yield Reason(Code.GROUP_MINIMUM, f"{subject} would fall below its minimum of {group.min_size}", subject)
         for name, least in (("cpu", f"{settings.cores_total[0]} cores"), ("memory", f"{settings.memory_total[0]} GiB")):
@@ -109,7 +111,8 @@ class _Chooser:
         seated, homeless = simulation.move(pods, self._destinations, give_up=not thorough, together=self._is_large)
         stuck = [] if homeless else deadlocks(pods, self._destinations, self._draft)
         if homeless or stuck:
-            verdict.reasons += stuck + [self._no_place(pod, name) for pod in homeless if pod.node_name == name]
+            verdict.reasons += [reason for pod, reason in stuck if pod.node_name == name]
+            verdict.reasons += [self._no_place(pod, name) for pod in homeless if pod.node_name == name]
             verdict.moves = [move for move in seated if thorough and move[0].node_name == name]
             simulation.rollback(checkpoint)
             return False

@@ -4,22 +4,14 @@ Where those pods fit nowhere but on a node that is being drained, that node is g
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
 
-from ebbtide.cluster.objects import Owner, Pod, Shape
+from ebbtide.cluster.objects import Owner, Pod
 from ebbtide.planner.candidates import rest_seconds
+from ebbtide.planner.displaced import CLOCK_SLACK_SECONDS, RESERVATION_SECONDS, being_evicted
 from ebbtide.planner.draft import Draft
-from ebbtide.planner.drainability import about, needs_place
-from ebbtide.planner.leaving import must_leave
-from ebbtide.planner.model import Displaced
+from ebbtide.planner.drainability import about
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.standing import Standing
-
-# How long room is held for the replacement of a pod that has gone.
-RESERVATION_SECONDS = 60.0
-# Creation times are whole seconds, and come from another machine's clock.
-CLOCK_SLACK_SECONDS = 5.0
 
 
 def reserve(draft: Draft) -> None:
@@ -119,7 +111,7 @@ def _recall(name: str, why: str, draft: Draft) -> None:
 
 def _seat_evicted(draft: Draft) -> None:
     simulation = draft.simulation
-    evicted = sorted(_being_evicted(draft), key=lambda entry: -draft.sizes.of(entry[0]))
+    evicted = sorted(being_evicted(draft), key=lambda entry: -draft.sizes.of(entry[0]))
     origin = {id(pod): name for pod, name in evicted}
     pods = [pod for pod, _ in evicted]
     while True:
@@ -164,64 +156,3 @@ def _could_stay(pod: Pod, name: str, draft: Draft) -> bool:
         return True
     node = draft.simulation.node(name)
     return node.ready and not node.unschedulable
-
-
-def _being_evicted(draft: Draft) -> Iterator[tuple[Pod, str]]:
-    """Each pod whose replacement does not exist yet, with the node that it leaves."""
-    settings, now = draft.settings, draft.now
-    displaced = {entry.uid: entry for entry in draft.flight.displaced}
-    closed = dict.fromkeys(draft.named(Standing.DEPARTING, Standing.LEAVING))
-    for name in closed:
-        for pod in draft.pods_on[name]:
-            if must_leave(pod, draft.verdicts[name].node, settings, now) and needs_place(pod, draft.snapshot):
-                displaced.pop(pod.uid, None)
-                # Topology spread ignores a terminating pod, but will count its replacement.
-                yield pod if pod.deleted is None else _stand_in(pod.shape, pod.lasting_claims, draft), name
-    homes = {entry.node_name for entry in displaced.values()}
-    present = {pod.uid: pod for name in homes for pod in draft.pods_on.get(name, ())}
-    gone = []
-    for entry in displaced.values():
-        old = present.get(entry.uid)
-        is_recent = now < entry.at + RESERVATION_SECONDS
-        if old is None or old.deleted is not None:
-            if is_recent or (old and needs_place(old, draft.snapshot)):
-                gone.append(entry)
-        elif is_recent and entry.by_rebalance:
-            draft.budgets.claim(old)
-            yield _stand_in(entry.shape, entry.claims, draft), entry.node_name
-    for entry in _unreplaced(gone, draft):
-        draft.wake_at(entry.at + RESERVATION_SECONDS)
-        yield _stand_in(entry.shape, entry.claims, draft), entry.node_name
-
-
-def _stand_in(shape: Shape, claims: tuple[str, ...], draft: Draft) -> Pod:
-    name = f"{shape.owner.name if shape.owner else 'pod'} (replacement)"
-    existing = tuple(claim for claim in claims if f"{shape.namespace}/{claim}" in draft.snapshot.claims)
-    return Pod(name=name, shape=shape, claims=existing, phase="Pending")
-
-
-def _unreplaced(gone: list[Displaced], draft: Draft) -> Iterator[Displaced]:
-    by_owner: dict[tuple[str, Owner], list[Displaced]] = defaultdict(list)
-    for entry in sorted(gone, key=lambda entry: -entry.at):
-        if entry.shape.owner:
-            by_owner[entry.shape.namespace, entry.shape.owner].append(entry)
-    if not by_owner:
-        return
-    born: dict[Shape, list[float]] = defaultdict(list)
-    for pod in draft.snapshot.pods:
-        if pod.deleted is None and pod.phase not in ("Succeeded", "Failed"):
-            born[pod.shape].append(pod.created)
-    living: dict[tuple[str, Owner | None], list[float]] = defaultdict(list)
-    for shape, times in born.items():
-        living[shape.namespace, shape.owner] += times
-    for (namespace, owner), entries in by_owner.items():
-        times = sorted(living[namespace, owner])
-        controller = draft.snapshot.controllers.get(owner.kind, {}).get(f"{namespace}/{owner.name}")
-        if controller and controller.replicas is not None:
-            yield from entries[: max(controller.replicas - len(times), 0)]
-            continue
-        for entry in entries:
-            if times and times[-1] >= entry.at - CLOCK_SLACK_SECONDS:
-                times.pop()
-            else:
-                yield entry

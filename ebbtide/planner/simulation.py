@@ -11,7 +11,7 @@ from functools import cached_property
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Pod, Resources, Shape, Taint
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.planner.filters.neighbours import Cohort, Neighbours
+from ebbtide.planner.filters.neighbours import Cohort, Neighbours, Presence
 from ebbtide.planner.filters.nodes import CORDON, NodeIndex, NodeSet, Reach, Rule, members, tolerates
 from ebbtide.planner.filters.room import Demand, Room
 from ebbtide.planner.filters.volumes import Volumes
@@ -29,6 +29,11 @@ class _Change(Enum):
 def _may_wait_for_others(shape: Shape) -> bool:
     """Whether placing other pods can open a node to this one."""
     return bool(shape.affinity or shape.spread)
+
+
+class _Awaited(Pod, kw_only=True):
+    # Any time will do: it takes the pod off the fast paths, which are for those that are fully present.
+    deleted: float | None = 0.0
 
 
 class _Profile(Cohort):
@@ -171,6 +176,13 @@ class Simulation:
         """Take a pod off its node, if it is on one."""
         self._trail.append((pod, self._relocate(pod, -1)))
 
+    def postpone(self, name: str) -> None:
+        """Let the unbound pods that were put on a node keep other pods away, and do nothing else for them."""
+        for pod in self.pods_on(name):
+            if not pod.node_name:
+                self.unplace(pod)
+                self.place(_Awaited(name=pod.name, shape=pod.shape, claims=pod.claims), name)
+
     def move(
         self, pods: Sequence[Pod], among: Among = None, *, give_up: bool = False, together: bool = False
     ) -> tuple[list[tuple[Pod, str]], list[Pod]]:
@@ -281,11 +293,13 @@ class Simulation:
                 self._volumes.attach(pod, number)
 
     def _profile(self, pod: Pod) -> _Profile:
-        shape, terminating = pod.shape, pod.deleted is not None
-        key = (shape, terminating) if terminating else shape
+        shape, presence = pod.shape, Presence.FULL
+        if pod.deleted is not None:
+            presence = Presence.AWAITED if isinstance(pod, _Awaited) else Presence.TERMINATING
+        key = shape if presence is Presence.FULL else (shape, presence)
         profile = self._profiles.get(key)
         if profile is None:
-            profile = self._profiles[key] = _Profile(shape, terminating)
+            profile = self._profiles[key] = _Profile(shape, presence)
             profile.demand, profile.version = self._room.demand(shape.requests), -1
             self._neighbours.enrol(profile)
         return profile

@@ -14,12 +14,18 @@ def _reason(budget: Budget, what: str) -> Reason:
     return Reason(Code.BUDGET, f"{subject} {what}", subject)
 
 
+def _paying_for_good(pods: Iterable[Pod], draft: Draft) -> Iterator[str]:
+    return (payer.key for pod in pods if pod.shape.owner is None and (payer := draft.budgets.payer(pod)))
+
+
 class Spending:
     """A pod that nothing replaces uses up a disruption for good. All other pods of its budget need one to remain."""
 
     def __init__(self, movers: Iterable[Pod], draft: Draft) -> None:
         self._budgets = draft.budgets
-        self._is_needed = any(pod.shape.owner is None and draft.budgets.payer(pod) for pod in movers)
+        # The budgets that a drain under way takes from for good. The ledger has charged them already.
+        self._drawn_on = set(_paying_for_good(draft.in_flight, draft))
+        self._is_needed = bool(self._drawn_on) or any(_paying_for_good(movers, draft))
         self._for_good: Counter[str] = Counter()
         self._in_use: set[str] = set()
 
@@ -29,7 +35,8 @@ class Spending:
         for pod, payer in self._paying(pods):
             self._count(pod, payer, for_good, in_use)
             spent = for_good[payer.key] + self._for_good[payer.key]
-            if spent and spent + (payer.key in in_use or payer.key in self._in_use) > self._budgets.left(payer):
+            needed = spent + (payer.key in in_use or payer.key in self._in_use)
+            if (spent or payer.key in self._drawn_on) and needed > self._budgets.left(payer):
                 yield _reason(payer, f"has no disruption left for pod {pod.key}")
 
     def spend(self, pods: list[Pod]) -> None:
@@ -47,7 +54,7 @@ class Spending:
             in_use.add(payer.key)
 
 
-def deadlocks(moved: list[Pod], destinations: NodeSet, draft: Draft) -> list[Reason]:
+def deadlocks(moved: list[Pod], destinations: NodeSet, draft: Draft) -> list[tuple[Pod, Reason]]:
     """The pods whose replacement must be near others, which the same budget holds until that replacement is ready."""
     if not any(pod.shape.affinity for pod in moved):
         return []
@@ -64,7 +71,7 @@ def deadlocks(moved: list[Pod], destinations: NodeSet, draft: Draft) -> list[Rea
             if pod.shape.affinity and len(paying) > max(payer.allowed, 1):
                 simulation.unplace(pod)
                 if simulation.find(pod, destinations) is None:
-                    found.append(_reason(payer, f"would hold back the pods that pod {pod.key} must be near"))
+                    found.append((pod, _reason(payer, f"would hold back the pods that pod {pod.key} must be near")))
                 simulation.place(pod, pod.node_name)
         simulation.rollback(checkpoint)
     return found

@@ -139,7 +139,7 @@ def test_pods_still_to_be_evicted_have_first_call_on_their_budget():
 
 def test_a_budget_that_our_own_eviction_emptied_keeps_the_plan_together():
     items = guarded(0, healthy=3, desired=3)
-    ours = Flight(displaced=[Displaced("gone", "old", snapshot_of(items).pods[0].shape, NOW - 100)])
+    ours = Flight(displaced=[Displaced("gone", "web-9", "old", snapshot_of(items).pods[0].shape, NOW - 100)])
     assert (len(live(items, flight=ours).waiting), live(items).unneeded) == (5, set())
 
 
@@ -147,7 +147,7 @@ def test_a_budget_that_our_own_eviction_emptied_keeps_the_plan_together():
 def test_a_refill_is_counted_on_only_until_the_replacement_is_overdue(seconds_ago, starts):
     items = guarded(0, start_seconds=1, healthy=3, desired=3)
     items[-1]["status"]["expectedPods"] = 4
-    ours = Flight(displaced=[Displaced("gone", "old", snapshot_of(items).pods[0].shape, NOW - seconds_ago)])
+    ours = Flight(displaced=[Displaced("gone", "web-9", "old", snapshot_of(items).pods[0].shape, NOW - seconds_ago)])
     assert len(live(items, flight=ours).started) == starts
 
 

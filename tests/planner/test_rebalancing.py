@@ -56,7 +56,7 @@ def shed(scene, rules=None, after=1.0, **flight):
 
 
 def evictions(scene):
-    return [Displaced(s.pod.uid, s.pod.node_name, s.pod.shape, scene.now, True) for s in scene.last.sheds]
+    return [Displaced(s.pod.uid, s.pod.name, s.pod.node_name, s.pod.shape, scene.now, True) for s in scene.last.sheds]
 
 
 def test_a_node_sheds_just_enough_and_says_why():

@@ -6,9 +6,11 @@ from ebbtide.planner.model import Departure, Displaced, Flight, Stage
 from ebbtide.planner.reasons import Code
 from tests.planner.manifests import (
     HOSTNAME,
+    NO_WAITS,
     NOW,
     TERMINATING,
     ZONE,
+    ago,
     annotated,
     apart,
     asking,
@@ -41,7 +43,7 @@ def zone(name):
 
 def evicted(item, seconds_ago=1):
     [read] = snapshot_of([item]).pods
-    return Displaced(read.uid, read.node_name, read.shape, NOW - seconds_ago, claims=read.lasting_claims)
+    return Displaced(read.uid, read.name, read.node_name, read.shape, NOW - seconds_ago, claims=read.lasting_claims)
 
 
 @pytest.mark.parametrize("kind", ["ReplicaSet", "Job", "StatefulSet"])
@@ -84,6 +86,20 @@ def test_pods_that_must_stay_together_go_only_if_their_budget_lets_them_regroup(
 def test_a_pod_that_nothing_replaces_leaves_a_disruption_for_the_others(bare_on, other_on, allowed, going):
     pods = [pod("web-1", bare_on, **BARE), pod("web-2", other_on)]
     assert preview([node("a"), node("b"), haven(), *pods, budget("guard", "web", allowed)]).unneeded == set(going)
+
+
+@pytest.mark.parametrize(("allowed", "codes"), [(1, [Code.BUDGET]), (2, [])])
+def test_a_drain_under_way_may_take_the_last_disruption_for_good(allowed, codes):
+    items = [node("old"), node("a"), haven(), pod("web-1", "old", **BARE), pod("web-2", "a")]
+    assert live([*items, budget("guard", "web", allowed)], flight=Flight(DRAINING)).codes("a") == codes
+
+
+def test_a_node_is_not_blamed_for_pods_that_it_was_only_to_receive():
+    together = {"affinity": near(term("web"))}
+    pods = [pod("web-1", "a", **together), pod("web-2", "b", "1", **together)]
+    outcome = preview([node("a"), node("b"), haven(), *pods, budget("guard", "web", 1)])
+    assert outcome.unneeded == {"a"}
+    assert "web-1" not in outcome.said("b")
 
 
 def test_no_refill_is_expected_from_a_pod_that_nothing_replaces():
@@ -129,6 +145,41 @@ def test_room_for_an_evicted_pod_is_held_where_its_volume_is():
     assert live(items, flight=Flight(displaced=[gone])).codes("b") == [Code.RECEIVES_PODS]
 
 
+def member(name, home, **options):
+    """Of a StatefulSet whose member N has its volume in zone N."""
+    return pod(name, home, "3", owner="StatefulSet", volumes=mounting(f"data-{name}"), **options)
+
+
+MEMBERS_STORAGE = [item for n in "01" for item in (claim(f"data-db-{n}", f"disk-{n}"), volume(f"disk-{n}", n))]
+TWO_MEMBERS = manifest("StatefulSet", "db", SHOP, spec={"replicas": 2})
+REBORN = {"uid": "reborn", "creationTimestamp": ago(0)}
+
+
+@pytest.mark.parametrize("controllers", [[], [TWO_MEMBERS]])
+@pytest.mark.parametrize(("first", "second"), [(5, 1), (1, 5)])
+def test_room_is_held_for_the_member_of_a_stateful_set_that_is_missing(controllers, first, second):
+    gone = [evicted(member("db-0", "old"), first), evicted(member("db-1", "old"), second)]
+    items = [node("old"), haven(**zone("0")), node("b", **zone("1")), member("db-0", "haven", meta=REBORN)]
+    outcome = live([*items, *MEMBERS_STORAGE, *controllers], flight=Flight(DRAINING, gone))
+    assert (outcome.codes("b"), outcome.plan.recalls) == ([Code.RECEIVES_PODS], {})
+
+
+@pytest.mark.parametrize("controllers", [[], [TWO_MEMBERS]])
+@pytest.mark.parametrize("earlier", ["db-0", "db-1"])
+def test_a_member_that_is_stopping_is_missing_only_once(controllers, earlier):
+    stopping = member("db-1", "old", meta=TERMINATING)
+    gone = [evicted(member(earlier, "old", meta={"uid": "earlier"}), 9), evicted(stopping)]
+    items = [node("old"), haven(**zone("0")), haven("b", **zone("1")), member("db-0", "haven", meta=REBORN), stopping]
+    assert live([*items, *MEMBERS_STORAGE, *controllers], flight=Flight(DRAINING, gone)).plan.recalls == {}
+
+
+def test_no_room_is_held_for_a_member_that_was_scaled_away():
+    stopping, gone = member("db-0", "old", meta=TERMINATING), member("db-1", "old")
+    items = [node("old"), haven(**zone("0")), stopping, manifest("StatefulSet", "db", SHOP, spec={"replicas": 1})]
+    flight = Flight(DRAINING, [evicted(gone), evicted(stopping)])
+    assert live([*items, *MEMBERS_STORAGE], flight=flight).plan.recalls == {}
+
+
 SCRATCH = [{"name": "tmp", "ephemeral": {}}]
 
 
@@ -136,6 +187,25 @@ def test_a_volume_that_goes_with_an_evicted_pod_does_not_tie_its_replacement():
     stopping = pod("db-0", "old", owner="StatefulSet", meta=TERMINATING, volumes=SCRATCH)
     items = [node("old", **zone("y")), haven(**zone("x")), stopping, claim("db-0-tmp", "disk"), volume("disk", "y")]
     assert live(items, flight=Flight(DRAINING, [evicted(stopping)])).plan.recalls == {}
+
+
+@pytest.mark.parametrize(("meta", "departures"), [({}, DRAINING), (TERMINATING, DRAINING), (TERMINATING, [])])
+def test_room_for_an_evicted_pod_is_held_where_its_ephemeral_volume_can_be_made(meta, departures):
+    only_in_y = [{"matchLabelExpressions": [{"key": ZONE, "values": ["y"]}]}]
+    storage = [storage_class("fast", allowedTopologies=only_in_y), claim("db-0-tmp", "disk", storageClassName="fast")]
+    moving = pod("db-0", "old", "3", owner="StatefulSet", meta=meta, volumes=SCRATCH)
+    items = [node("old", **zone("y")), node("b", **zone("y")), haven(**zone("x")), *storage, volume("disk", "y")]
+    assert live([*items, moving], flight=Flight(departures, [evicted(moving)])).codes("b") == [Code.RECEIVES_PODS]
+
+
+@pytest.mark.parametrize(("room", "codes"), [("9Gi", [Code.NO_PLACE]), ("10Gi", [])])
+def test_the_new_volumes_of_one_pod_need_a_driver_s_capacity_together(room, codes):
+    items = [node("a"), haven(), storage_class("fast"), manifest("CSIDriver", "disks", spec={"storageCapacity": True})]
+    items.append(manifest("CSIStorageCapacity", "all", storageClassName="fast", capacity=room, nodeTopology={}))
+    items.append(pod("web-1", "a", volumes=[{"name": name, "ephemeral": {}} for name in "xy"]))
+    for name in "xy":
+        items += [claim(f"web-1-{name}", name, storageClassName="fast"), volume(name)]
+    assert preview(items).codes("a") == codes
 
 
 @pytest.mark.parametrize(("room", "codes"), [("9Gi", [Code.NO_PLACE]), ("10Gi", [])])
@@ -155,3 +225,21 @@ def test_a_pod_that_waits_for_a_node_does_not_yet_even_out_a_spread():
     plan = scene.plan()
     assert "upcoming" in plan.expected["shop/web-3"]
     assert [reason.code for reason in plan.verdicts[0].reasons] == [Code.NO_PLACE]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "mover", "codes"),
+    [
+        ({}, {}, []),
+        (AVOIDS_WEB, {}, [Code.NO_PLACE]),
+        ({}, {"affinity": apart(term("job", ZONE))}, [Code.NO_PLACE]),
+        ({}, {"affinity": near(term("job", ZONE))}, [Code.NO_PLACE]),
+    ],
+)
+def test_a_pod_that_waits_for_a_node_already_repels_and_does_not_yet_attract(waiting, mover, codes):
+    pods = [pod("web-1", "a-0", **mover), pod("job-1", cpu="3", nodeSelector={"group": "c"}, **waiting)]
+    scene = Scene(haven(**zone("y")), *pods, **NO_WAITS).group("a", 1, full=False, looks=zone("x"))
+    scene.group("c", 1, looks=zone("y"), target_size=2)
+    plan = scene.plan()
+    assert "upcoming" in plan.expected["shop/job-1"]
+    assert [reason.code for reason in plan.verdicts[0].reasons] == codes

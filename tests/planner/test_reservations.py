@@ -39,7 +39,7 @@ def leaving(stage=Stage.DRAINING, *displaced, requested=False):
 
 def evicted(item, seconds_ago=1):
     [read] = snapshot_of([item]).pods
-    return Displaced(read.uid, read.node_name, read.shape, NOW - seconds_ago)
+    return Displaced(read.uid, read.name, read.node_name, read.shape, NOW - seconds_ago)
 
 
 def nominee(name, to, cpu="3", **spec):

@@ -90,7 +90,7 @@ def test_a_small_pod_still_waits_while_the_replacement_of_the_large_one_has_no_n
     others = [node("a", "8"), *GAPS, pod("small-1", "a", "1")]
     before = [*others, pod("big-1", "a", "2")]
     big = snapshot_of(before).pods[-1]
-    flight = dataclasses.replace(draining("a"), displaced=[Displaced(big.uid, "a", big.shape, NOW - 1)])
+    flight = dataclasses.replace(draining("a"), displaced=[Displaced(big.uid, big.name, "a", big.shape, NOW - 1)])
 
     def held_beside(created):
         unbound = pod("big-2", "", "2", meta={"creationTimestamp": ago(created)}, status={"conditions": []})

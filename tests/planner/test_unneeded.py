@@ -121,6 +121,7 @@ STARTUP_TAINT = [{"key": f"startup-taint.{CA}/cni", "effect": "PreferNoSchedule"
         ({}, {"scale_down_enabled": False}, [Code.SCALE_DOWN_OFF]),
         ({}, {"group": {"min_size": 1}}, [Code.GROUP_MINIMUM]),
         ({}, {"group": {"min_size": 1, "target_size": 2}}, [Code.GROUP_MINIMUM]),
+        ({}, {"group": {"min_size": 1, "hold": "it is paused"}}, [Code.GROUP_HELD]),
         ({}, {"group": {"unreadable": "timed out"}}, [Code.UNREADABLE]),
         ({}, {"group": {"options": GroupOptions(zero_or_max=True)}}, [Code.ATOMIC_GROUP]),
         ({}, {"cores_total": (4, 99)}, []),

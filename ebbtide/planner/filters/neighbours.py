@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from enum import Enum, auto
 from functools import partial
 
 from ebbtide.cluster.objects import HostPort, Namespace, Pod, PodTerm, Shape, Spread
@@ -36,13 +37,21 @@ class Census:
         self.levels[count] ^= 1 << number
 
 
+class Presence(Enum):
+    FULL = auto()
+    # Topology spread ignores such a pod.
+    TERMINATING = auto()
+    # Its node has yet to come. It keeps other pods away, but evens out no spread and satisfies no affinity.
+    AWAITED = auto()
+
+
 class Cohort:
-    """The pods of one shape. Terminating ones are a cohort apart, because topology spread ignores them."""
+    """The pods of one shape and presence."""
 
-    __slots__ = ("censuses", "pods", "preemptible_on", "shape", "terminating")
+    __slots__ = ("censuses", "pods", "preemptible_on", "presence", "shape")
 
-    def __init__(self, shape: Shape, terminating: bool) -> None:
-        self.shape, self.terminating = shape, terminating
+    def __init__(self, shape: Shape, presence: Presence) -> None:
+        self.shape, self.presence = shape, presence
         # All that have ever been on a node.
         self.pods: list[Pod] = []
         self.censuses: list[Census] = []
@@ -170,7 +179,9 @@ class Neighbours:
             return all(self._selects(term, other, when_unsure=False) for term in terms)
 
         among = self._possibly_matching(terms[0].selector)
-        census = self._census(("sought", terms), lambda cohort: sought(cohort.shape), among)
+        census = self._census(
+            ("sought", terms), lambda cohort: cohort.presence is not Presence.AWAITED and sought(cohort.shape), among
+        )
         topologies = [self._index.topology(term.topology_key) for term in terms]
         seeks_itself = sought(shape)
 
@@ -188,8 +199,8 @@ class Neighbours:
         selector = spread.selector or None
 
         def counted(cohort: Cohort) -> bool:
-            other = cohort.shape
-            return not cohort.terminating and other.namespace == shape.namespace and matches(selector, other.labels)
+            other, is_present = cohort.shape, cohort.presence is Presence.FULL
+            return is_present and other.namespace == shape.namespace and matches(selector, other.labels)
 
         census = self._census(("spread", shape.namespace, selector), counted, self._possibly_matching(selector))
         topologies = [self._index.topology(other.topology_key) for other in shape.spread]

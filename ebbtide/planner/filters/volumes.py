@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from ebbtide.cluster import kinds
-from ebbtide.cluster.objects import Claim, Disk, Pod, StorageCapacity, StorageClass, Volume
+from ebbtide.cluster.objects import Claim, Disk, Pod, StandIn, StorageCapacity, StorageClass, Volume
 from ebbtide.cluster.selectors import matches
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.filters.attachments import Attachments
@@ -85,7 +87,7 @@ class Volumes:
                 binding = self._bindings[claim.key] = _Binding(number, chosen.get(claim.key, ""))
                 # What a pod has on its own node is in the reported figure already.
                 is_new = not binding.volume and pod.node_name != self._index.nodes[number].name
-                if is_new and (capacity := self._capacity_for(claim, number)):
+                if is_new and (capacity := self._capacity_for(claim, number, Counter())):
                     binding.capacity = capacity.key
                     self._capacity_used[capacity.key] += claim.size
             self._bindings[claim.key].users += 1
@@ -109,8 +111,9 @@ class Volumes:
             return complaint
         if needs.unbound:
             chosen = self._choose_volumes(needs, number)
+            own: Counter[str] = Counter()
             for claim in needs.unbound:
-                if claim.key not in chosen and not self._can_provision(claim, number):
+                if claim.key not in chosen and not self._can_provision(claim, number, own):
                     return f"no volume can be found or made for PersistentVolumeClaim {claim.key}"
         return ""
 
@@ -120,14 +123,19 @@ class Volumes:
         if claim is None or claim.unreadable:
             self._lacks(needs, pod, kinds.CLAIM, key, claim.unreadable if claim else "")
             return
+        storage_class = self._snapshot.storage_classes.get(claim.storage_class)
+        is_ephemeral = any(name == f"{pod.name}-{volume}" for volume in pod.shape.ephemeral_volumes)
+        if is_ephemeral and isinstance(pod, StandIn):
+            if storage_class and storage_class.waits_for_consumer:
+                # The pod that it replaces may still be on its node, with a renewed claim of its own.
+                self._add_renewed(needs, replace(claim, name=f"{name} of the replacement"), storage_class)
+            return
         if claim.deleting or claim.lost:
             needs.refuse(f"PersistentVolumeClaim {key} {'is being deleted' if claim.deleting else 'lost its volume'}")
         if "ReadWriteOncePod" in claim.access_modes:
             needs.exclusive.append(key)
             complaint = f"another pod uses the ReadWriteOncePod claim {key}"
             needs.rules.append(Rule(lambda: 0 if self._users[key] else self._index.all, complaint))
-        storage_class = self._snapshot.storage_classes.get(claim.storage_class)
-        is_ephemeral = any(name == f"{pod.name}-{volume}" for volume in pod.shape.ephemeral_volumes)
         if claim.bound and is_ephemeral and pod.node_name and storage_class and storage_class.waits_for_consumer:
             self._add_renewed(needs, claim, storage_class)
         elif claim.bound:
@@ -214,7 +222,8 @@ class Volumes:
                     break
         return chosen
 
-    def _can_provision(self, claim: Claim, number: int) -> bool:
+    def _can_provision(self, claim: Claim, number: int, own: Counter[str]) -> bool:
+        """`own` is the capacity that the pod's other new volumes take, and is added to."""
         node, storage_class = self._index.nodes[number], self._snapshot.storage_classes[claim.storage_class]
         binding = self._bindings.get(claim.key)
         if claim.selected_node not in ("", node.name) or (binding and (binding.volume or binding.node != number)):
@@ -227,12 +236,16 @@ class Volumes:
         driver = self._snapshot.csi_drivers.get(storage_class.provisioner)
         if driver is None or not claim.size or not (driver.reports_capacity or driver.unreadable):
             return True
-        return bool(binding and binding.capacity) or self._capacity_for(claim, number) is not None
+        if binding and binding.capacity:
+            return True
+        if capacity := self._capacity_for(claim, number, own):
+            own[capacity.key] += claim.size
+        return capacity is not None
 
-    def _capacity_for(self, claim: Claim, number: int) -> StorageCapacity | None:
+    def _capacity_for(self, claim: Claim, number: int, own: Counter[str]) -> StorageCapacity | None:
         """The scheduler judges each claim alone, but a volume that it has no room for is then never made."""
         for capacity in self._snapshot.capacities:
-            used = self._capacity_used[capacity.key]
+            used = self._capacity_used[capacity.key] + own[capacity.key]
             if (
                 capacity.storage_class == claim.storage_class
                 and capacity.largest_volume >= claim.size

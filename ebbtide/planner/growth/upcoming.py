@@ -56,12 +56,11 @@ def add_upcoming(draft: Draft) -> Supply:
     return supply
 
 
-def vacate_upcoming(supply: Supply, draft: Draft) -> None:
+def postpone_upcoming(supply: Supply, draft: Draft) -> None:
     """Until their nodes come, the pods that wait for them even out no spread and satisfy no affinity."""
-    for name in [name for name in supply.arrivals if name not in draft.verdicts]:
-        for pod in draft.simulation.pods_on(name):
-            if not pod.node_name:
-                draft.simulation.unplace(pod)
+    for name in supply.arrivals:
+        if name not in draft.verdicts:
+            draft.simulation.postpone(name)
 
 
 def _unlisted(group: Group, size: int, nodes: list[Node], draft: Draft) -> list[float]:

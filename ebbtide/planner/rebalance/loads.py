@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from statistics import fmean
 
 from ebbtide.cluster.objects import Node, Pod, Shape
+from ebbtide.planner.displaced import RESERVATION_SECONDS
 from ebbtide.planner.draft import Draft
 from ebbtide.planner.rebalance.policy import Profile
-from ebbtide.planner.reservations import RESERVATION_SECONDS
 
 # Absorbs the rounding of a mean, so that nodes that are all alike are none of them above it.
 _ROUNDING = 1e-9
