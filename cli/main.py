@@ -112,7 +112,8 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> tuple[argparse.
     if extra and extra[0].startswith("-"):
         raise parsing.unknown_flag(extra[0], own)
     if extra:
-        parser.error(f"unexpected argument {extra[0]!r}")
+        # An unquoted space in a URL's password leaves its tail here.
+        parser.error(f"unexpected argument {'***' if '@' in ''.join(extra) else extra[0]!r}")
     return arguments, parsing.read_settings(flags, os.environ)
 
 

@@ -13,7 +13,7 @@ from ebbtide.settings.declared import Settings
 
 # A socket's path has 108 bytes on Linux and 104 on macOS.
 _LONGEST_SOCKET_PATH = 100
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]*@")
+_URL_PASSWORD = re.compile(r"(://[^\s:/]*:)[^\s/]*@")
 _QUERY_PASSWORD = re.compile(r"([?&]\w{0,20}password=)[^\s&]*", re.IGNORECASE)
 
 

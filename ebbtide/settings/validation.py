@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.declared import Settings
@@ -64,9 +64,21 @@ def _url(*schemes: str) -> Callable[[str], None]:
         except ValueError:
             # The library's own message quotes the text, which may be part of a password.
             raise ValueError("expected a URL with a numeric port, and a password that is percent-encoded") from None
-        _require(not parts.netloc or "@" not in parts.path + parts.fragment, "a password that is percent-encoded")
+        _require(_has_plain_login(parts), "a user and password that are percent-encoded: %40 for @, %20 for a space")
+        # libpq would drop the rest of its settings, the port and sslmode among them.
+        _require("%00" not in url, "a URL without %00")
 
     return check
+
+
+def _has_plain_login(parts: SplitResult) -> bool:
+    """Whether the drivers and `redacted` all agree on where a password ends. If not, its tail would be shown."""
+    after_host = parts.path + parts.query + parts.fragment if parts.netloc else ""
+    return not (
+        "@" in (parts.password or "") + after_host
+        or re.search(r"\s", parts.netloc)
+        or re.search(r"password=[^&]*(\s|&[^&=]+(&|$))", parts.query, re.IGNORECASE)
+    )
 
 
 def _object_name(value: str) -> None:

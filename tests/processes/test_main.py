@@ -1,7 +1,9 @@
 import os
+import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from cli.main import COMMANDS
@@ -23,6 +25,7 @@ def ebbtide(*words, **options):
         (["--scan-interval=5", "run"], "bad value '5' for --scan-interval"),
         (["run", "--databse-url=postgresql://u:hunter2@db/e"], "unknown flag --databse-url; did you mean"),
         (["run", "now"], "unexpected argument 'now'"),
+        (["run", "--database-url", "postgresql://u:a", "hunter2@db/e"], "unexpected argument '***'"),
         (["db"], "required: ACTION"),
     ],
 )
@@ -47,3 +50,15 @@ def test_a_closed_pipe_is_quiet():
     result = ebbtide("--help-settings", stdout=writer)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, "")
+
+
+def test_a_password_in_a_flag_shows_in_neither_the_process_list_nor_the_error():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"postgresql://me@server:hunter2@127.0.0.1:{server.getsockname()[1]}/e"
+        command = [sys.executable, "-m", "cli", "status", f"--database-url={url}"]
+        process = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+        with server.accept()[0]:
+            title = " ".join(process.cmdline())
+    for text in (title, process.communicate()[1]):
+        assert "me@server:***@" in text
+        assert "hunter2" not in text

@@ -44,6 +44,8 @@ def test_long_state_folders_get_sockets_of_their_own_that_can_be_bound(tmp_path)
     ("url", "shown"),
     [
         ("postgresql://u:s3@cret@db:5432/e", "postgresql://u:***@db:5432/e"),
+        ("postgresql://me@server:secret@db:5432/e", "postgresql://me@server:***@db:5432/e"),
+        ("postgresql://me@db:5432/e", "postgresql://me@db:5432/e"),
         ("redis://:secret@cache/0", "redis://:***@cache/0"),
         ("postgresql://db/e?password=secret&sslmode=require", "postgresql://db/e?password=***&sslmode=require"),
         ("lost redis://:secret@a and redis://b:6379/0", "lost redis://:***@a and redis://b:6379/0"),

@@ -122,6 +122,34 @@ def test_a_bad_url_is_not_quoted(url):
     assert "hunter2" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("variable", "scheme"), [("EBBTIDE_DATABASE_URL", "postgresql"), ("EBBTIDE_REDIS_URL", "redis")]
+)
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *("u:a hunter2@db/0", "u:a\u00a0hunter2@db/0", "u:a@hunter2@db/0", "my user:hunter2@db/0", "u:12?hunter2@db/0"),
+        *("db/0?password=a hunter2", "db/0?password=a&hunter2", "db:5432/0?password=a@hunter2"),
+    ],
+)
+def test_a_password_whose_end_is_unclear_is_refused_unquoted(variable, scheme, rest):
+    with pytest.raises(EbbtideError, match=f"{variable}: .* percent-encoded") as raised:
+        read(**{variable: f"{scheme}://{rest}"})
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me@server:a%40b%20c@db/e",
+        "postgresql://db/e?password=a%26b&sslrootcert=/My Files/ca.crt",
+        "postgresql:///e?host=/run/postgresql&user=me@server",
+    ],
+)
+def test_a_url_whose_password_is_clear_is_taken_as_it_is(url):
+    assert from_environment({"EBBTIDE_DATABASE_URL": url}).database_url == url
+
+
 def test_a_flag_without_effect_gets_one_note():
     reading = read("--logtostderr --logtostderr=true --legacy_stderr_threshold_behavior=false")
     assert reading.settings == Settings()
