@@ -147,9 +147,11 @@ class Client:
         with self._token_lock:
             if time.monotonic() >= self._headers_expire:
                 tokens = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
-                self._headers = {"Accept": "application/json", "User-Agent": "ebbtide"} | {
-                    name: token.strip() for name, token in tokens.items() if token
-                }
+                tokens = {name: token.strip() for name, token in tokens.items() if token}
+                # The HTTP library's own complaint quotes the header.
+                if not all(token.isascii() and token.isprintable() for token in tokens.values()):
+                    raise ApiError(f"the token for {self.host} holds a line break, or is not printable ASCII")
+                self._headers = {"Accept": "application/json", "User-Agent": "ebbtide"} | tokens
                 self._headers_expire = time.monotonic() + _TOKEN_REUSE_SECONDS
             return self._headers
 
@@ -178,12 +180,16 @@ def connect(settings: Settings) -> Client:
             kubernetes_config.load_incluster_config(configuration)
         else:
             kubernetes_config.load_kube_config(path, client_configuration=configuration, persist_config=False)
+        if settings.kubernetes:
+            # Refreshing a token also resets the host, so the address is fixed in the client below.
+            configuration.host = settings.kubernetes
+        return Client(configuration, RateLimit(settings.kube_client_qps, settings.kube_client_burst))
     except (kubernetes_config.ConfigException, OSError) as error:
         raise EbbtideError(f"cannot use {source}: {' '.join(str(error).split())}") from error
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except urllib3.exceptions.LocationValueError:
+        raise EbbtideError(f"cannot use {source}: its proxy is not an http:// or https:// URL") from None
+    except ImportError as error:
+        raise EbbtideError(f"cannot use {source}: it needs the Python module {error.name}, which is missing") from None
+    except (yaml.YAMLError, AttributeError, KeyError, RecursionError, TypeError, ValueError):
         # A parser's message quotes the line, which may hold a token.
-        raise EbbtideError(f"cannot use {source}: it is not a valid kubeconfig in UTF-8") from error
-    if settings.kubernetes:
-        # Refreshing a token also resets the host, so the address is fixed in the client below.
-        configuration.host = settings.kubernetes
-    return Client(configuration, RateLimit(settings.kube_client_qps, settings.kube_client_burst))
+        raise EbbtideError(f"cannot use {source}: it is not a valid kubeconfig in UTF-8") from None
