@@ -119,6 +119,10 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, data):
         (f"{STRATEGY}.evictableNamespaces.include", ["shop"], "only exclude"),
         (f"{STRATEGY}.evictionLimits.total", 3, "not supported"),
         (f"{STRATEGY}.thresholds", {}, "at least one resource"),
+        (f"{STRATEGY}.thresholds.CPU", 20, "no node has such a resource; expected cpu"),
+        (f"{STRATEGY}.thresholds.gpu", 20, "no node has such a resource"),
+        (f"{STRATEGY}.targetThresholds.cpus", 50, "no node has such a resource"),
+        (f"{STRATEGY}.targetThresholds.hugepages-2mi", 50, "no node has such a resource"),
         (f"{STRATEGY}.thresholds.cpu", 51, "above its value in targetThresholds"),
         (f"{STRATEGY}.thresholds.cpu", "20%", "'20%' can't be read"),
         (f"{STRATEGY}.thresholds.cpu", float("nan"), "can't be read"),
@@ -162,6 +166,16 @@ def test_a_file_that_holds_no_sound_policy_is_named(tmp_path, text, complaint):
         read_policy(tmp_path / "policy.yaml")
 
     assert complaint in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "resource",
+    ["memory", "pods", "ephemeral-storage", "hugepages-2Mi", "attachable-volumes-aws-ebs", "nvidia.com/mig-1g.5gb"],
+)
+def test_any_resource_that_a_node_can_offer_takes_a_threshold(resource):
+    arguments = {"thresholds": {resource: 10}, "targetThresholds": {resource: 30}}
+
+    assert parse_policy(changed(STRATEGY, arguments)).profiles[0].targets == {resource: 30}
 
 
 def test_deviations_need_not_be_in_order():

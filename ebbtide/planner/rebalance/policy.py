@@ -1,6 +1,7 @@
 """A descheduler v1alpha2 policy. What ebbtide can't honour is refused, never skipped."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -16,6 +17,10 @@ API_VERSION = "descheduler/v1alpha2"
 CRITICAL_PRIORITY = 2_000_000_000
 
 _EVICTOR, _STRATEGY = "DefaultEvictor", "LowNodeUtilization"
+# Kubernetes keeps the names without a domain for itself.
+_RESOURCE = re.compile(
+    r"cpu|memory|pods|ephemeral-storage|hugepages-[0-9]+[KMG]i|attachable-volumes-\S+|[a-z0-9.-]+/[\w.-]+", re.ASCII
+)
 # The plugin that each extension point may enable. The descheduler's source and its README spell two of them apart.
 _EXTENSION_POINTS = {
     "balance": _STRATEGY,
@@ -220,6 +225,10 @@ def _strategy(name: str, arguments: Section, evictor: Evictor) -> Profile:
 
 
 def _percentages(section: Section) -> dict[str, float]:
+    for resource in section.unread:
+        if not _RESOURCE.fullmatch(resource):
+            known = "cpu, memory, pods, ephemeral-storage, hugepages-SIZE, or a name with a domain, as nvidia.com/gpu"
+            raise section.wrong(f"no node has such a resource; expected {known}", resource)
     percentage = Annotated[float, msgspec.Meta(ge=0, le=100)]
     return {resource: section.take(resource, percentage) for resource in list(section.unread)}
 
