@@ -203,6 +203,8 @@ def test_either_side_refuses_a_certificate_from_another_authority(secured, tmp_p
         ({"grpc_timeout": 5}, r"\$\.grpc_timeout"),
         ({"grpc_timeout": "5"}, "grpc_timeout: expected a duration"),
         ({"grpc_timeout": "0s"}, "above 0"),
+        ({"cert": None, "Cert": "cert"}, "unknown field `Cert`"),
+        ({"grpcTimeout": "9s"}, "unknown field `grpcTimeout`"),
         ({"cacert": None}, "needs key and cacert"),
         ({"key": "absent"}, "absent: No such file"),
         ({"key": "cert"}, "not a PEM certificate and its unencrypted key"),

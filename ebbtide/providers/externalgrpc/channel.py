@@ -25,7 +25,7 @@ _OPTIONS = (
 )
 
 
-class _File(msgspec.Struct):
+class _File(msgspec.Struct, forbid_unknown_fields=True):
     address: str
     key: str | None = None
     cert: str | None = None
