@@ -1,160 +1,16 @@
-"""The ``ebbtide`` command.
+"""The ``ebbtide`` command. It imports nothing until it can answer Ctrl-C without a traceback."""
 
-A command is a module with ``add_arguments(parser)`` and ``run(arguments, settings) -> int``. It is imported only when
-chosen, so that ``ebbtide plan`` does not pay for Celery, SQL or the Kubernetes client.
-"""
-
-import argparse
-import difflib
-import importlib
-import logging
-import os
-import signal
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
 
-from ebbtide import logs
-from ebbtide.errors import EbbtideError
-from ebbtide.settings import parsing, reference
-from ebbtide.settings.locations import redacted
-
-# Command: its module, and its line in --help.
-COMMANDS = {
-    "plan": ("cli.plan", "Show which nodes could go and what keeps the rest, changing nothing"),
-    "explain": ("cli.explain", "Say why a node stays, or why a pending pod gets no node"),
-    "run": ("cli.run", "Run the whole autoscaler: beat, the loop and the workers"),
-    "worker": ("cli.worker", "Run the loop, or one action worker"),
-    "beat": ("cli.beat", "Run the clock that starts loops and sweeps"),
-    "flower": ("cli.flower", "Run Flower, a web view of the workers' tasks"),
-    "status": ("cli.operators.status", "Show the last loop, the groups, work in flight and recent failures"),
-    "history": ("cli.operators.history", "List deletions, evictions, scale-ups and operators' actions"),
-    "show": ("cli.operators.show", "Show one deletion's timeline, with its evictions, batches and failures"),
-    "pause": ("cli.operators.pause", "Stop evicting pods and deleting nodes"),
-    "resume": ("cli.operators.resume", "Lift a pause"),
-    "cancel": ("cli.operators.cancel", "Call off a node's deletion, unless the cloud has been told"),
-    "remove": ("cli.operators.remove", "Retire a node through the usual checks and steps, whatever its utilization"),
-    "resolve": ("cli.operators.resolve", "Settle a stuck deletion"),
-    "doctor": ("cli.operators.doctor", "Check the cluster, permissions, database, Redis, provider and rivals"),
-    "stand-down": ("cli.operators.stand_down", "Settle open work and remove all marks, before an uninstall"),
-    "db": ("cli.db", "Look after the database"),
-    "demo": ("cli.demo", "Watch ebbtide shrink and grow a throwaway cluster on this machine"),
-}
-FAILED, MISUSED = 1, 2
-_SETTINGS_HINT = (
-    "Every command also takes the settings, as flags or EBBTIDE_* variables: see `ebbtide --help-settings`."
-)
-
-log = logging.getLogger(__name__)
+_INTERRUPTED = 130
 
 
-class UsageError(EbbtideError):
-    """The command line or the environment is wrong, so nothing was started."""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `{self.prog} --help`")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: list[str] | None = None) -> int:
     try:
-        status = _dispatch(sys.argv[1:] if argv is None else list(argv))
-        sys.stdout.flush()
-    except EbbtideError as error:
-        print(f"ebbtide: {logs.one_line(str(error))}", file=sys.stderr)
-        return MISUSED if isinstance(error, UsageError) else FAILED
+        from cli import dispatch, streams
+
+        if argv is None:
+            streams.install()
+        return dispatch.run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    return status
-
-
-def _dispatch(words: list[str]) -> int:
-    _hide_passwords()
-    if "--help-settings" in words:
-        print(reference.as_text())
-        return 0
-    command = next((word for word in words if word in COMMANDS), None)
-    before = words[: words.index(command)] if command else words
-    if stray := parsing.split_flags(before)[1]:
-        return _without_command(stray[0])
-    if command is None:
-        print(_overview(), file=sys.stderr)
-        return MISUSED
-
-    module_name, summary = COMMANDS[command]
-    module = importlib.import_module(module_name)
-    parser = _Parser(prog=f"ebbtide {command}", description=f"{summary}.", epilog=_SETTINGS_HINT, allow_abbrev=False)
-    module.add_arguments(parser)
-    try:
-        arguments, reading = _parse(parser, before + words[len(before) + 1 :])
-    except EbbtideError as error:
-        raise UsageError(str(error)) from None
-    logs.configure(reading.settings)
-    for note in reading.notes:
-        log.info("%s", note)
-    status: int = module.run(arguments, reading.settings)
-    return status
-
-
-def _parse(parser: argparse.ArgumentParser, words: list[str]) -> tuple[argparse.Namespace, parsing.Reading]:
-    own = _options_of(parser)
-    flags, rest = parsing.split_flags(words, own)
-    for word in rest[: rest.index("--")] if "--" in rest else rest:
-        # Before argparse sees it, which would take a mistyped flag's value for an argument and complain of that.
-        if word.startswith("--") and word.partition("=")[0] not in own:
-            raise parsing.unknown_flag(word, own)
-    arguments, extra = parser.parse_known_args(rest)
-    if extra and extra[0].startswith("-"):
-        raise parsing.unknown_flag(extra[0], own)
-    if extra:
-        # An unquoted space in a URL's password leaves its tail here.
-        parser.error(f"unexpected argument {'***' if '@' in ''.join(extra) else extra[0]!r}")
-    return arguments, parsing.read_settings(flags, os.environ)
-
-
-def _options_of(parser: argparse.ArgumentParser) -> set[str]:
-    options: set[str] = set()
-    for action in parser._actions:
-        options.update(action.option_strings)
-        if isinstance(action, argparse._SubParsersAction):
-            options.update(*map(_options_of, action.choices.values()))
-    return options
-
-
-def _without_command(word: str) -> int:
-    if word in ("-h", "--help", "help"):
-        print(_overview())
-    elif word == "--version":
-        from importlib.metadata import version
-
-        print(f"ebbtide {version('ebbtide')}")
-    elif word.startswith("-"):
-        raise UsageError(f"{parsing.unknown_flag(word, ['--help', '--version'])} (a command's options follow its name)")
-    else:
-        close = difflib.get_close_matches(word[:100], COMMANDS, n=1)
-        hint = f"did you mean {close[0]}?" if close else "see `ebbtide --help`"
-        raise UsageError(f"unknown command {word[:100]!r}; {hint}")
-    return 0
-
-
-def _overview() -> str:
-    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
-    return (
-        "usage: ebbtide COMMAND [options] [settings]\n\n"
-        "A Kubernetes node autoscaler that survives crashes and says why every node stays or goes.\n\n"
-        f"commands:\n{commands}\n\n"
-        f"`ebbtide COMMAND --help` shows a command's options, and `ebbtide --version` the version.\n{_SETTINGS_HINT}"
-    )
-
-
-def _hide_passwords() -> None:
-    """Take the password of a URL that was given as a flag out of the process list."""
-    if (shown := [redacted(word) for word in sys.argv[1:]]) != sys.argv[1:]:
-        from setproctitle import setproctitle
-
-        setproctitle(" ".join(["ebbtide", *shown]))
+        return _INTERRUPTED

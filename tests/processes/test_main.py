@@ -1,12 +1,19 @@
 import os
+import resource
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from cli.main import COMMANDS
+from cli.dispatch import COMMANDS
+
+PLAN = ["plan", "--from", str(Path(__file__).parents[2] / "docs" / "sample-cluster.yaml")]
+PRINTERS = pytest.mark.parametrize(
+    "words", [["--help"], ["plan", "--help"], PLAN, [*PLAN, "-o", "json"]], ids=["overview", "help", "table", "json"]
+)
 
 
 def ebbtide(*words, **options):
@@ -44,12 +51,54 @@ def test_help_lists_every_command_and_version_is_known():
     assert ebbtide("--version").stdout.startswith("ebbtide 0.")
 
 
-def test_a_closed_pipe_is_quiet():
+@PRINTERS
+def test_a_closed_pipe_is_quiet(words):
     reader, writer = os.pipe()
     os.close(reader)
-    result = ebbtide("--help-settings", stdout=writer)
+    result = ebbtide(*words, stdout=writer)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, "")
+
+
+@PRINTERS
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_that_is_cut_short_is_a_failure(tmp_path, words, unbuffered):
+    with (tmp_path / "output").open("w") as file:
+        result = ebbtide(
+            *words,
+            stdout=file,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        )
+    assert (result.returncode, result.stderr) == (1, "ebbtide: cannot write to standard output: File too large\n")
+
+
+@PRINTERS
+def test_a_closed_standard_output_is_a_failure(words):
+    result = ebbtide(*words, preexec_fn=lambda: os.close(1))
+    assert (result.returncode, result.stderr) == (1, "ebbtide: cannot write to standard output: Bad file descriptor\n")
+
+
+def test_a_closed_standard_error_keeps_errors_out_of_the_output():
+    result = ebbtide("runn", preexec_fn=lambda: os.close(2))
+    assert (result.returncode, result.stdout) == (2, "")
+
+
+def test_ctrl_c_during_the_first_import_is_quiet():
+    script = """
+import os, sys
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name not in ("cli", "cli.main"):
+            os.kill(os.getpid(), 2)
+
+sys.meta_path.insert(0, Interrupter())
+from cli.main import main
+sys.exit(main())
+"""
+    result = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "")
 
 
 def test_a_password_in_a_flag_shows_in_neither_the_process_list_nor_the_error():
