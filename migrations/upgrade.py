@@ -13,6 +13,7 @@ from ebbtide.errors import EbbtideError
 from models.database import Database, Transaction
 from models.tables import SchemaRevision
 
+_ALEMBIC_TABLE = "alembic_version"
 _FOLDER = Path(__file__).parent
 # Read from the file names, since importing Alembic would slow every start.
 REVISIONS = sorted(path.name[1:5] for path in (_FOLDER / "versions").glob("r[0-9]*.py"))
@@ -23,6 +24,9 @@ class SchemaTooOld(EbbtideError):
 
 
 def upgrade(url: str) -> None:
+    with closing(Database(url, as_found=True)) as database, database.read() as tx:
+        if _is_current(tx, database.name):
+            return
     with closing(Database(url)) as database, database.write() as tx:
         if _is_current(tx, database.name):
             return
@@ -38,21 +42,30 @@ def upgrade(url: str) -> None:
 
 
 def require_schema(url: str) -> None:
-    with closing(Database(url)) as database, database.read() as tx:
+    with closing(Database(url, as_found=True)) as database, database.read() as tx:
         if not _is_current(tx, database.name):
             raise SchemaTooOld(f"the database {database.name} is not set up for this version: run `ebbtide db upgrade`")
 
 
 def _is_current(tx: Transaction, name: str) -> bool:
-    tables = inspect(tx.session.connection()).get_table_names()
-    revision = (
-        tx.session.scalar(text("SELECT version_num FROM alembic_version")) if "alembic_version" in tables else None
-    )
+    revision = _revision(tx, name)
     if revision is None or revision in REVISIONS:
         return revision == REVISIONS[-1]
-    if SchemaRevision.__tablename__ not in tables:
-        raise EbbtideError(f"the database {name} holds another program's tables: give ebbtide a database of its own")
     entry = tx.session.get(SchemaRevision, revision)
     if entry is None or entry.works_with not in REVISIONS:
         raise EbbtideError(f"the schema of the database {name} (revision {revision}) is too new: upgrade ebbtide")
     return True
+
+
+def _revision(tx: Transaction, name: str) -> str | None:
+    """None if ebbtide has no tables here yet. Other programs use Alembic too, and number their revisions alike."""
+    schema, ours = inspect(tx.session.connection()), SchemaRevision.__tablename__
+    names = {_ALEMBIC_TABLE, *SchemaRevision.metadata.tables}
+    taken = sorted(each for each in schema.get_table_names() + schema.get_view_names() if each.lower() in names)
+    if not taken:
+        return None
+    if {_ALEMBIC_TABLE, ours} <= set(taken) and any(each["name"] == "works_with" for each in schema.get_columns(ours)):
+        return str(tx.session.scalar(text(f"SELECT version_num FROM {_ALEMBIC_TABLE}")))
+    raise EbbtideError(
+        f"the database {name} holds another program's tables ({', '.join(taken)}): give ebbtide a database of its own"
+    )

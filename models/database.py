@@ -86,9 +86,10 @@ class Transaction:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, as_found: bool = False) -> None:
+        """`as_found` keeps an SQLite file's journal mode, for a look at a file that may be another program's."""
         self.name = redacted(url)
-        self.engine = _engine(url)
+        self.engine = _engine(url, as_found=as_found)
         # SQLite's own wait is a sleep and a retry, which is slow and unfair among many threads.
         self._turn = threading.Lock()
 
@@ -133,7 +134,7 @@ class Database:
             raise DatabaseUnavailable(f"cannot use the database {self.name}: {cause}") from error
 
 
-def _engine(url: str) -> Engine:
+def _engine(url: str, *, as_found: bool) -> Engine:
     parsed = make_url(url)
     if parsed.get_backend_name() != "sqlite":
         timeouts = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in parsed.query}
@@ -142,8 +143,10 @@ def _engine(url: str) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
+        if not as_found:
+            connection.execute("PRAGMA journal_mode=WAL")
         # FULL, since the record of a cloud call must outlast a power cut.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        for pragma in ("synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import func, inspect, select, text
+from sqlalchemy import NullPool, create_engine, func, inspect, select, text
 
 from benchmarks import million_rows
 from ebbtide.errors import EbbtideError
@@ -65,6 +65,57 @@ def test_a_newer_schema_is_used_only_if_it_says_that_this_code_works_on_it(datab
     with database.read() as tx:
         assert tx.session.scalar(text("SELECT version_num FROM alembic_version")) == "9999"
         assert tx.session.get_one(Installation, 1).paused == (works_with in REVISIONS)
+
+
+def prepare(url, *statements):
+    engine = create_engine(url, poolclass=NullPool)
+    with engine.begin() as connection:
+        for statement in statements:
+            connection.exec_driver_sql(statement)
+    return engine
+
+
+ALEMBIC = "CREATE TABLE alembic_version (version_num TEXT)"
+FIRST = "INSERT INTO alembic_version VALUES ('0001')"
+
+
+@pytest.mark.parametrize(
+    ("statements", "named"),
+    [
+        ([ALEMBIC], "alembic_version"),
+        ([ALEMBIC, FIRST], "alembic_version"),
+        ([ALEMBIC, "INSERT INTO alembic_version VALUES ('ae1027a6acf')"], "alembic_version"),
+        ([ALEMBIC, FIRST, "CREATE TABLE schema_revisions (id INT)"], "alembic_version, schema_revisions"),
+        (["CREATE TABLE failures (id INT)", "CREATE TABLE orders (id INT)"], "failures"),
+        (["CREATE VIEW counters AS SELECT 1 AS one"], "counters"),
+    ],
+)
+def test_another_programs_database_is_refused_and_left_as_it_was(url, ebbtide, tmp_path, statements, named):
+    engine = prepare(url, *statements)
+
+    def contents():
+        return inspect(engine).get_table_names(), {file: file.read_bytes() for file in tmp_path.glob("*.db*")}
+
+    before = contents()
+    for command in (["db", "upgrade"], ["pause"]):
+        assert f"another program's tables ({named})" in ebbtide(*command, status=1).err
+    assert contents() == before
+
+
+def test_a_database_can_be_shared_with_unrelated_tables(url, ebbtide):
+    engine = prepare(url, "CREATE TABLE orders (id INT)", "INSERT INTO orders VALUES (7)")
+
+    ebbtide("db", "upgrade")
+
+    assert not ebbtide.json("status")["paused"]
+    with engine.connect() as connection:
+        assert connection.scalar(text("SELECT id FROM orders")) == 7
+
+
+def test_a_dry_run_gets_the_tables_that_it_records_in(url, ebbtide):
+    ebbtide("db", "upgrade", "--dry-run")
+
+    assert ebbtide.json("history")["history"] == []
 
 
 def test_no_query_walks_the_finished_rows(database, monkeypatch):
