@@ -89,7 +89,10 @@ class Database:
     def __init__(self, url: str, *, as_found: bool = False) -> None:
         """`as_found` keeps an SQLite file's journal mode, for a look at a file that may be another program's."""
         self.name = redacted(url)
-        self.engine = _engine(url, as_found=as_found)
+        try:
+            self.engine = _engine(url, as_found=as_found)
+        except (exc.ArgumentError, ValueError) as error:
+            raise EbbtideError(f"cannot use the database {self.name}: bad port or option: {error}") from None
         # SQLite's own wait is a sleep and a retry, which is slow and unfair among many threads.
         self._turn = threading.Lock()
 

@@ -5,8 +5,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings, locations
 
@@ -17,8 +15,7 @@ if TYPE_CHECKING:
 def missing_file(settings: Settings) -> Path | None:
     """The SQLite file that the settings name, if it is not there."""
     if not settings.database_url:
-        # Not `locations.state_dir`, which makes the folder.
-        path = Path(settings.state_dir or platformdirs.user_state_path("ebbtide")).expanduser() / "ebbtide.db"
+        path = locations.state_path(settings) / "ebbtide.db"
     elif settings.database_url.startswith("sqlite"):
         from sqlalchemy import make_url
 

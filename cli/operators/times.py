@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from ebbtide.settings.spellings import format_duration, go_duration
 
 _DAY = 86400
+# As a float, a later time can round up into the year 10000.
+_LATEST = datetime.max.replace(microsecond=0, tzinfo=UTC).timestamp()
 _DAYS = re.compile(r"([0-9]{1,5}(?:\.[0-9]{1,9})?)d(.*)")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _FORMS = "an age such as 90m, 12h or 30d, a date such as 2026-03-01, or a time such as 2026-03-01T22:00Z"
@@ -56,7 +58,7 @@ def _instant(text: str) -> float:
     time = datetime.fromisoformat(text.upper())
     if time.tzinfo is None:
         raise argparse.ArgumentTypeError(f"{text!r} could be in any zone: add Z for UTC, or an offset such as +02:00")
-    return time.astimezone(UTC).timestamp()
+    return min(time.astimezone(UTC).timestamp(), _LATEST)
 
 
 def stamp(at: float) -> str:

@@ -17,9 +17,18 @@ _URL_PASSWORD = re.compile(r"(://[^\s:/]*:)[^\s/]*@")
 _QUERY_PASSWORD = re.compile(r"([?&]\w{0,20}password=)[^\s&]*", re.IGNORECASE)
 
 
+def state_path(settings: Settings) -> Path:
+    """Where the state folder is, or would be."""
+    try:
+        return Path(settings.state_dir or platformdirs.user_state_path("ebbtide")).expanduser().resolve()
+    except (OSError, RuntimeError) as error:
+        folder, cause = settings.state_dir or "the default", str(error).rstrip(".")
+        raise EbbtideError(f"cannot use {folder} as the state folder: {cause}; set --state-dir") from None
+
+
 def state_dir(settings: Settings) -> Path:
     """The state folder, created closed to other users if it is missing."""
-    path = Path(os.path.expanduser(settings.state_dir) or platformdirs.user_state_path("ebbtide")).resolve()  # noqa: PTH111
+    path = state_path(settings)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.declared import Settings
@@ -60,10 +60,12 @@ def _url(*schemes: str) -> Callable[[str], None]:
         _require(not url or url.startswith(tuple(f"{s}://" for s in schemes)), f"a {schemes[0]}:// URL")
         try:
             parts = urlsplit(url)
-            _ = parts.port
+            _ = parts.port, (parts.hostname or "").encode("idna"), url.encode()
         except ValueError:
             # The library's own message quotes the text, which may be part of a password.
-            raise ValueError("expected a URL with a numeric port, and a password that is percent-encoded") from None
+            raise ValueError(
+                "expected a URL with a valid host and port, and a password that is percent-encoded"
+            ) from None
         _require(_has_plain_login(parts), "a user and password that are percent-encoded: %40 for @, %20 for a space")
         # libpq would drop the rest of its settings, the port and sslmode among them.
         _require("%00" not in url, "a URL without %00")
@@ -81,6 +83,17 @@ def _has_plain_login(parts: SplitResult) -> bool:
     )
 
 
+def _database_url(url: str) -> None:
+    _url("postgresql", "postgres", "postgresql+psycopg", "sqlite")(url)
+    if url.startswith("sqlite"):
+        path = unquote(url.removeprefix("sqlite://"))
+        _require(path not in ("", "/", "/:memory:"), "a file, since several processes share the database")
+        _require(
+            url.startswith("sqlite:///") and "?" not in url,
+            "sqlite:///RELATIVE/PATH or sqlite:////ABSOLUTE/PATH, with no ?options",
+        )
+
+
 def _object_name(value: str) -> None:
     _require(re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", value), "a Kubernetes name, such as kube-system")
 
@@ -88,7 +101,7 @@ def _object_name(value: str) -> None:
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "address": lambda value: value and host_and_port(value),
     "cloud-provider": lambda value: _choose(value, PROVIDERS),
-    "database-url": _url("postgresql", "postgres", "postgresql+psycopg", "sqlite"),
+    "database-url": _database_url,
     "descheduling-interval": _positive,
     "expander": parse_chain,
     "leader-elect-resource-name": _object_name,

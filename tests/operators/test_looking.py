@@ -37,6 +37,7 @@ def test_history_filters_each_kind_of_record(database, ebbtide):
 
     everything = ["scale-up a", "deletion a-1", "deletion a-1", "eviction shop/web-2", "deletion b-2", "operator ada"]
     assert found() == everything
+    assert found("--since=0001-01-01", "--until=9999-12-31T23:59:59.999999Z") == everything
     assert found("--limit=2") == everything[-2:]
     assert found("--since=4d", "--until=30m") == everything[2:4]
     assert found("--node", "node/a-1") == everything[1:3]
@@ -139,6 +140,12 @@ def test_a_missing_database_is_an_error_and_is_not_made(ebbtide, tmp_path, comma
         (["history", "--limit=-1"], "expected a whole number"),
         (["pause", "--reason=caf\udce9"], "UTF-8"),
         (["resolve", "a-1"], "required: --as"),
+        (["db", "upgrade", "--database-url=sqlite://x.db"], "expected sqlite:///RELATIVE/PATH"),
+        (["db", "upgrade", "--database-url=sqlite:///x.db?timeout=x"], "with no ?options"),
+        (["db", "upgrade", "--database-url=sqlite:///x%00"], "without %00"),
+        (["db", "upgrade", "--database-url=sqlite://"], "several processes share the database"),
+        (["db", "upgrade", "--database-url=sqlite:///:memory:"], "several processes share the database"),
+        (["db", "upgrade", "--database-url=postgresql://a..b/e"], "a valid host"),
         (["db", "prune"], "required: --before"),
         (["db", "prune", "--before=6m"], "minutes or months"),
     ],
@@ -151,3 +158,19 @@ def test_a_mistake_is_one_line(ebbtide, words, message):
 def test_filters_that_contradict_each_other_are_refused(database, ebbtide):
     assert "must be earlier" in ebbtide("history", "--since=2026-03-01", "--until=2026-03-01", status=1).err
     assert "names the namespace a" in ebbtide("history", "--pod=a/web", "--namespace=b", status=1).err
+
+
+@pytest.mark.parametrize("command", ["status", "db upgrade"])
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--state-dir=~nouser/x", "cannot use ~nouser/x as the state folder: Could not determine home directory"),
+        ("--database-url=postgresql://u:hunter2@127.0.0.1:/e", "u:***@127.0.0.1:/e: bad port or option"),
+        ("--database-url=postgresql:///e?host=127.0.0.1&port=x", "bad port or option"),
+    ],
+)
+def test_a_place_that_cannot_exist_is_one_line(ebbtide, tmp_path, monkeypatch, command, flag, message):
+    monkeypatch.chdir(tmp_path)
+    [line] = ebbtide(*command.split(), flag, status=1).err.splitlines()
+    assert message in line
+    assert list(tmp_path.iterdir()) == []
