@@ -46,6 +46,8 @@ def test_history_filters_each_kind_of_record(database, ebbtide):
     assert found("--pod=web-1") == ["scale-up shop/web-1", "eviction shop/web-1", "eviction lab/web-1"]
     assert found("--pod=shop/web-2") == ["scale-up shop/web-2", "eviction shop/web-2"]
     assert found("--pod=shop/web-*", "--since=4d") == ["eviction shop/web-1", "eviction shop/web-2"]
+    assert found("--pod=pod/web-1") == found("--pod=web-1")
+    assert found("--pod=pod/web-1", "-n", "namespace/lab") == ["eviction lab/web-1"]
     assert found("--pod=web_*") == ["eviction lab/web_x"]
     assert found("--namespace", "lab") == found("--pod=lab/*") == ["eviction lab/web-1", "eviction lab/web_x"]
     assert found("--pod=web-1' OR ''='") == found("--pod=%*") == []
