@@ -71,20 +71,22 @@ def _dispatch(words: list[str]) -> int:
     if "--help-settings" in words:
         print(reference.as_text())
         return 0
-    command = next((word for word in words if word in COMMANDS), None)
-    before = words[: words.index(command)] if command else words
-    if stray := parsing.split_flags(before)[1]:
-        return _without_command(stray[0])
-    if command is None:
+    try:
+        rest = parsing.after_flags(words)
+    except EbbtideError as error:
+        raise UsageError(str(error)) from None
+    if not rest:
         print(_overview(), file=sys.stderr)
         return MISUSED
+    if (command := rest[0]) not in COMMANDS:
+        return _without_command(command)
 
     module_name, summary = COMMANDS[command]
     module = importlib.import_module(module_name)
     parser = _Parser(prog=f"ebbtide {command}", description=f"{summary}.", epilog=_SETTINGS_HINT, allow_abbrev=False)
     module.add_arguments(parser)
     try:
-        arguments, reading = _parse(parser, before + words[len(before) + 1 :])
+        arguments, reading = _parse(parser, words[: -len(rest)] + rest[1:])
     except EbbtideError as error:
         raise UsageError(str(error)) from None
     logs.configure(reading.settings)

@@ -51,16 +51,31 @@ def split_flags(words: Sequence[str], own: Collection[str] = ()) -> tuple[list[G
     rest: list[str] = []
     remaining = list(words)
     while remaining:
-        word = remaining.pop(0)
-        if word == "--":
-            return given, [*rest, word, *remaining]
-        spelled, equals, text = re.sub(r"^-v=?(?=\d)", "--v=", "--v" if word == "-v" else word).partition("=")
-        name = spelled.removeprefix("--").replace("_", "-")
-        if not spelled.startswith("--") or name not in _KINDS or spelled in own:
-            rest.append(word)
+        if remaining[0] == "--":
+            return given, rest + remaining
+        if flag := _take_flag(remaining, own):
+            given.append(flag)
         else:
-            given.append(Given(name, text if equals else _take_value(name, remaining), f"--{name}"))
+            rest.append(remaining.pop(0))
     return given, rest
+
+
+def after_flags(words: Sequence[str]) -> list[str]:
+    """A command line from its first word that is neither a setting nor a setting's value."""
+    remaining = list(words)
+    while remaining and _take_flag(remaining, ()):
+        pass
+    return remaining
+
+
+def _take_flag(remaining: list[str], own: Collection[str]) -> Given | None:
+    word = remaining[0]
+    spelled, equals, text = re.sub(r"^-v=?(?=\d)", "--v=", "--v" if word == "-v" else word).partition("=")
+    name = spelled.removeprefix("--").replace("_", "-")
+    if not spelled.startswith("--") or name not in _KINDS or spelled in own:
+        return None
+    del remaining[0]
+    return Given(name, text if equals else _take_value(name, remaining), f"--{name}")
 
 
 def _take_value(name: str, remaining: list[str]) -> str:

@@ -33,6 +33,9 @@ def ebbtide(*words, **options):
         (["run", "--databse-url=postgresql://u:hunter2@db/e"], "unknown flag --databse-url; did you mean"),
         (["run", "now"], "unexpected argument 'now'"),
         (["run", "--database-url", "postgresql://u:a", "hunter2@db/e"], "unexpected argument '***'"),
+        (["--namespace", "--v=1", "run"], "--namespace needs a value"),
+        (["--dry-run", "false", "run"], "is ambiguous"),
+        (["--namespace", "plan", "runn"], "unknown command 'runn'"),
         (["db"], "required: ACTION"),
     ],
 )
@@ -43,6 +46,12 @@ def test_a_mistake_on_the_command_line_is_one_line(words, message):
     [line] = result.stderr.splitlines()
     assert message in line
     assert "hunter2" not in line
+
+
+def test_a_flags_value_is_not_taken_for_the_command(tmp_path):
+    result = ebbtide("--state-dir", "db", "--dry-run", "status", cwd=tmp_path)
+    assert result.returncode == 1
+    assert f"there is no database at {tmp_path / 'db' / 'ebbtide.db'}" in result.stderr
 
 
 def test_help_lists_every_command_and_version_is_known():
