@@ -34,7 +34,8 @@ class Dump:
 def read_dump(paths: Sequence[str]) -> Dump:
     """Files, folders, and "-" for standard input. Of an object that appears twice, the later one counts."""
     found: _Found = {}
-    for path in dict.fromkeys(paths):
+    # Each source once, as a pipe can't be read twice, and in its last place.
+    for path in reversed(dict.fromkeys(reversed(paths))):
         with naming(_title(path)):
             files = sources.files_of(path)
         for file in files:

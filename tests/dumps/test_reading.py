@@ -132,7 +132,9 @@ def test_standard_input_joins_the_files(save, monkeypatch):
 
 def test_an_object_in_two_files_counts_once_as_the_later_has_it(save):
     earlier = save(as_json(listed([*NODES, pod("web-1", "3")])), "earlier")
-    assert_is_the_sample(read_dump([earlier, save(FORMS["yaml list"])]).snapshot)
+    later = save(FORMS["yaml list"])
+    assert_is_the_sample(read_dump([earlier, later]).snapshot)
+    assert_is_the_sample(read_dump([later, earlier, later]).snapshot)
 
 
 @pytest.mark.parametrize("form", ["json list", "yaml list"])
