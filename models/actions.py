@@ -66,6 +66,18 @@ def pause_in_force(tx: Transaction) -> OperatorAction | None:
 
 
 def removal_requests(tx: Transaction) -> Sequence[OperatorAction]:
+    """Those that still stand."""
+    return [request for request in _unsettled(tx) if not expiry_of(tx, request)]
+
+
+def expiry_of(tx: Transaction, action: OperatorAction) -> str:
+    """The result of a request that has run out, before anything has recorded that. Else empty."""
+    if action.settled_at is None and tx.now > action.at + _REQUEST_SECONDS:
+        return f"expired after an hour, {action.result or 'unanswered'}"
+    return ""
+
+
+def _unsettled(tx: Transaction) -> Sequence[OperatorAction]:
     query = select(OperatorAction).where(OperatorAction.settled_at.is_(None), OperatorAction.action == "remove")
     return tx.session.scalars(query).all()
 
@@ -83,9 +95,9 @@ def request_removal(tx: Transaction, by: Signature, node: str) -> OperatorAction
 
 def expire_requests(tx: Transaction) -> None:
     """A request that waited out a pause or an outage must not remove, days later, whichever node then has the name."""
-    for request in removal_requests(tx):
-        if tx.now > request.at + _REQUEST_SECONDS:
-            request.settled_at, request.result = tx.now, f"expired after an hour, {request.result or 'unanswered'}"
+    for request in _unsettled(tx):
+        if result := expiry_of(tx, request):
+            request.settled_at, request.result = tx.now, result
 
 
 def withdraw_requests(tx: Transaction, by: Signature, node: str | None = None) -> bool:

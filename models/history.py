@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, Select, select
 from sqlalchemy.orm import InstrumentedAttribute
 
+from models.actions import expiry_of
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, GrowthState, State
 from models.tables import Deletion, Eviction, OperatorAction, ScaleUp, ScaleUpPod
@@ -141,14 +142,15 @@ def _actions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
         return
     query = select(OperatorAction).where(*_equal((OperatorAction.target, wanted.node)))
     for (row,) in _latest(tx, query, wanted, OperatorAction.at):
+        expiry = expiry_of(tx, row)
         yield Entry(
             time=row.at,
             kind="operator",
             id=row.id,
-            state="open" if row.settled_at is None else "settled",
+            state="open" if row.settled_at is None and not expiry else "settled",
             reason=row.action,
             detail=row.reason,
-            outcome=row.result,
+            outcome=expiry or row.result,
             node=row.target,
             deletion=row.deletion_id,
             by=row.actor,

@@ -85,6 +85,20 @@ def test_a_request_that_was_withdrawn_during_planning_or_has_expired_starts_noth
     assert results[:3] == ["expired after an hour, unanswered", "withdrawn by bob", "deletion 1"]
 
 
+def test_a_request_expires_after_an_hour_even_if_no_loop_runs(database, ebbtide):
+    for node, age in [("a-1", 3700), ("a-2", 3500)]:
+        with ago(database, age) as tx:
+            actions.request_removal(tx, actions.Signature("ada"), node)
+
+    status = ebbtide("status").out
+    assert ("a-1" in status, "a-2" in status) == (False, True)
+    shown = [(each["state"], each["outcome"]) for each in ebbtide.json("history")["history"]]
+    assert shown == [("settled", "expired after an hour, unanswered"), ("open", "")]
+    assert "no request to remove it" in ebbtide("cancel", "a-1", status=1).err
+    assert "no answer yet" in ebbtide("remove", "a-1").out
+    assert "already asked" in ebbtide("remove", "a-2", status=1).err
+
+
 def test_prune_removes_old_finished_work_with_its_children(database, ebbtide, monkeypatch):
     monkeypatch.setattr(pruning, "_ROWS_A_TURN", 2)
     with ago(database, DAY) as tx:
