@@ -59,7 +59,9 @@ def text_of(data: bytes) -> str:
     except UnicodeDecodeError as error:
         if error.reason.startswith(("truncated", "unexpected end")):
             raise Malformed("truncated in the middle of a character") from None
-        raise Malformed(f"not UTF-8 or UTF-16 text (byte {error.start}); save it as UTF-8") from None
+        raise Malformed(
+            f"compressed, or not UTF-8 or UTF-16 text (byte {error.start}); unpack it, or save it as UTF-8"
+        ) from None
 
 
 def yaml_documents(text: str, *, text_maps: frozenset[str] = frozenset()) -> Iterator[object]:

@@ -12,6 +12,9 @@ Object = dict[str, Any]
 _AS_OBJECTS = "dump with `kubectl get ... -o json` or `-o yaml`"
 _LOG_START = re.compile(rb"^==== START (logs for container \S+ of pod \S+) ====\r?$", re.MULTILINE)
 _SIGN_OFF = re.compile(rb"^Cluster info dumped to .*\s*\Z", re.MULTILINE)
+# What kubectl writes to standard error, in its own words or klog's, and `2>&1` mixes in.
+_WARNING = re.compile(r"^(Warning: |[IW]\d{4} \d\d:).*", re.MULTILINE)
+_ERROR = re.compile(r"^(Error from server|error: |Unable to connect to the server|E\d{4} \d\d:).*", re.MULTILINE)
 _TABLE = re.compile(r"\s*(NAMESPACE|NAME)([ \t]+[A-Z]|\s*$)", re.MULTILINE)
 _DESCRIPTION = re.compile(r"\s*Name: {2,}")
 # `kubectl get -o yaml >> FILE` writes no separator. It takes the place of a line that says nothing more than the kind.
@@ -29,7 +32,10 @@ def documents_of(data: bytes) -> Iterator[Any]:
     if json.detect_encoding(data) != "utf-8":
         data = text_of(data).encode()
     # Before decoding, because logs are any bytes at all.
-    text = text_of(_without_logs(data))
+    text = _WARNING.sub("", text_of(_without_logs(data)))
+    if error := _ERROR.search(text):
+        line = text.count("\n", 0, error.start()) + 1
+        raise Malformed(f"line {line} is an error from kubectl, so objects may be missing: {error[0].strip()[:200]}")
     start = _after_space(text, 0)
     if start == len(text):
         raise Malformed("empty; did the kubectl command fail?")
@@ -142,7 +148,8 @@ def _check_whole(document: Object, usual: set[str]) -> None:
         raise Malformed("truncated: the YAML list stops before its `kind: List`")
     if not kind.endswith("List") and "apiVersion" in document:
         missing = sorted(usual - _parts(document))
-        if not _member(document, "metadata", "name"):
+        # A key that follows the metadata shows a file that never had a name, such as a descheduler policy.
+        if not _member(document, "metadata", "name") and max(document) <= "metadata":
             missing = ["name"]
         if missing:
             raise Malformed(f"truncated: the last YAML document has no {missing[0]}")

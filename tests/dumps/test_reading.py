@@ -1,4 +1,6 @@
+import gzip
 import json
+import lzma
 import sys
 from pathlib import Path
 
@@ -62,6 +64,11 @@ def logs(text):
 
 
 LOGS = logs(as_json(pod("from-a-log")) + "---\n\tunfinished")
+WARNINGS = (
+    "Warning: v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice\n"
+    "W0301 22:00:00.123456   4711 gcp.go:120] WARNING: the gcp auth plugin is deprecated\n"
+)
+FORBIDDEN = 'Error from server (Forbidden): poddisruptionbudgets.policy is forbidden: User "ada" cannot list\n'
 FORMS = {
     "json list": as_json(listed(ITEMS)),
     "json array": as_json(ITEMS),
@@ -74,6 +81,8 @@ FORMS = {
     "yaml unquoted": as_yaml(listed(ITEMS)).replace("'", "").replace("resourceVersion: ", "resourceVersion: 7"),
     "json with logs": as_json(typed("Node", NODES)) + LOGS + as_json(typed("Pod", PODS)) + LOGS,
     "yaml with logs": f"{as_yaml(typed('Node', NODES))}{LOGS}---\n{as_yaml(typed('Pod', PODS))}{LOGS}",
+    "json with warnings": WARNINGS + as_json(typed("Node", NODES)) + WARNINGS + as_json(typed("Pod", PODS)),
+    "yaml with warnings": WARNINGS + as_yaml(listed(ITEMS)) + WARNINGS,
     "signed off": as_json(typed("Node", NODES), typed("Pod", PODS)) + "Cluster info dumped to standard output\n",
 }
 
@@ -124,6 +133,13 @@ def test_a_cluster_info_folder_is_read_without_its_logs(save, tmp_path):
     assert snapshot.controllers == {}
 
 
+@pytest.mark.parametrize("spell", [as_json, as_yaml])
+def test_a_configuration_file_in_the_folder_is_skipped_as_an_unknown_kind(save, tmp_path, spell):
+    save(FORMS["json list"], "cluster.json")
+    save(spell({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": []}), "policy.yaml")
+    assert_is_the_sample(read_dump([str(tmp_path)]).snapshot)
+
+
 def test_standard_input_joins_the_files(save, monkeypatch):
     with Path(save(as_yaml(listed(PODS)), "pods")).open() as stream:
         monkeypatch.setattr(sys, "stdin", stream)
@@ -171,7 +187,13 @@ FAULTS = {
     "yaml quantity": (as_yaml(listed([*NODES, pod("web-1", float("nan"))])), "Pod shop/web-1"),
     "node's quantity": (FORMS["json list"].replace("16Gi", "16GB"), "'16GB' is not a quantity"),
     "deep json": ('{"items": ' + "[" * 100_000, "nested"),
-    "compressed": (b"\x1f\x8b\x08\x08\xd2\x91", "not UTF-8 or UTF-16 text"),
+    "gzip": (gzip.compress(FORMS["json list"].encode()), "compressed"),
+    "xz": (lzma.compress(FORMS["json list"].encode()), "compressed"),
+    "only warnings": (WARNINGS, "empty"),
+    "error after json": (FORMS["json list"] + FORBIDDEN, "an error from kubectl"),
+    "error after yaml": (FORMS["yaml list"] + "error: the server has no such resource\n", "has no such resource"),
+    "error before json": (WARNINGS + FORBIDDEN + FORMS["json list"], "line 3 is an error from kubectl"),
+    "logged error": ("E0301 22:00:00.123456   4711 memcache.go:265] no API group list\n", "an error from kubectl"),
 }
 
 
