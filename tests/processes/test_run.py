@@ -3,6 +3,7 @@ import socket
 import stat
 
 import psutil
+import psycopg
 import pytest
 
 from ebbtide.settings import Settings
@@ -67,7 +68,11 @@ def test_a_killed_supervisor_takes_its_children_along_and_the_next_one_starts(wo
 
 
 def test_passwords_given_as_flags_leave_the_process_list(world, installation, postgres_server, redis_server):
-    run = installation.run(database_url=postgres_server.create_database(), redis_url=redis_server.url)
+    url = postgres_server.create_database()
+    with psycopg.connect(url) as connection:
+        # As Azure spells a user's name.
+        connection.execute(f"""CREATE ROLE "me@server" SUPERUSER LOGIN PASSWORD '{postgres_server.password}'""")
+    run = installation.run(database_url=url.replace("//ebbtide:", "//me@server:"), redis_url=redis_server.url)
     [node] = world.group("a", 1)
     world.until(lambda: node not in world.nodes, "the node to go")
 
