@@ -217,6 +217,13 @@ def test_new_volumes_use_up_a_driver_s_capacity_and_existing_ones_do_not(room, c
     assert preview(items).codes("a") == codes
 
 
+def test_the_claims_of_a_pending_pod_are_judged_one_by_one_as_the_scheduler_does():
+    items = [haven(), storage_class("fast"), manifest("CSIDriver", "disks", spec={"storageCapacity": True})]
+    items.append(manifest("CSIStorageCapacity", "all", storageClassName="fast", capacity="9Gi", nodeTopology={}))
+    items += [pod("web-1", volumes=mounting("x", "y")), *(claim(name, storageClassName="fast") for name in "xy")]
+    assert preview(items).plan.expected == {"shop/web-1": "haven"}
+
+
 def test_a_pod_that_waits_for_a_node_does_not_yet_even_out_a_spread():
     even = {"topologySpreadConstraints": [spread("web", ZONE)]}
     pods = [pod("web-1", "a-0", **even), pod("web-2", "haven", **even), pod("web-3", **even)]

@@ -30,6 +30,8 @@ class Needs:
     disks: set[Disk] = field(default_factory=set)
     # Claims that get their volume once the pod has a node.
     unbound: list[Claim] = field(default_factory=list)
+    # Some of those are ephemeral volumes that would be made anew if the pod were evicted.
+    renews: bool = False
     # Keys of its ReadWriteOncePod claims.
     exclusive: list[str] = field(default_factory=list)
     # What is missing from the snapshot, or unreadable, so that nothing can be said.
@@ -113,7 +115,9 @@ class Volumes:
             chosen = self._choose_volumes(needs, number)
             own: Counter[str] = Counter()
             for claim in needs.unbound:
-                if claim.key not in chosen and not self._can_provision(claim, number, own):
+                # A pod that is pending anyway lands wherever the scheduler, which judges each claim alone, puts it.
+                taken = own if needs.renews else Counter()
+                if claim.key not in chosen and not self._can_provision(claim, number, taken):
                     return f"no volume can be found or made for PersistentVolumeClaim {claim.key}"
         return ""
 
@@ -169,6 +173,7 @@ class Volumes:
             selector=claim.selector,
         )
         needs.unbound.append(renewed)
+        needs.renews = True
         volume = self._snapshot.volumes.get(claim.volume_name)
         needs.disks.add(volume.disk if volume and volume.disk else Disk(storage_class.provisioner, claim.key))
 
