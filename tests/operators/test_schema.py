@@ -1,6 +1,8 @@
 import re
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,17 @@ def test_upgrades_at_the_same_moment_are_harmless(url, ebbtide):
     ebbtide("db", "upgrade")
 
     assert ebbtide.json("status")["paused"]
+
+
+def test_the_first_upgrade_of_an_sqlite_file_waits_for_whoever_is_writing_to_it(tmp_path):
+    path = tmp_path / "ebbtide.db"
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as other:
+        other.execute("CREATE TABLE notes (text)")
+        other.execute("BEGIN IMMEDIATE")
+        threading.Timer(0.5, other.commit).start()
+        upgrade(f"sqlite:///{path}")
+        assert other.execute("SELECT version_num FROM alembic_version").fetchall() == [(REVISIONS[-1],)]
+        assert other.execute("PRAGMA journal_mode").fetchone() == ("wal",)
 
 
 @pytest.mark.parametrize("works_with", [REVISIONS[-1], "9998"])
