@@ -76,9 +76,16 @@ def _unreplaced(gone: list[Displaced], stopping: list[Pod], draft: Draft) -> Ite
         missing = _without_namesake(entries, pods) if keeps_names else entries
         controller = draft.snapshot.controllers.get(owner.kind, {}).get(f"{namespace}/{owner.name}")
         if controller and controller.replicas is not None:
-            yield from missing[: max(controller.replicas - len(pods), 0)]
+            surplus = sum(_is_scaled_away(pod, controller.replicas) for pod in pods) if keeps_names else 0
+            yield from missing[: max(controller.replicas - len(pods) + surplus, 0)]
         else:
             yield from missing if keeps_names else _without_successor(missing, pods)
+
+
+def _is_scaled_away(member: Pod, replicas: int) -> bool:
+    """If the set's ordinals start above 0 this errs, towards holding more room."""
+    ordinal = member.name.rpartition("-")[2]
+    return ordinal.isdecimal() and int(ordinal) >= replicas
 
 
 def _without_namesake(entries: list[Displaced], pods: list[Pod]) -> list[Displaced]:

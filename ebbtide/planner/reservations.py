@@ -5,7 +5,9 @@ Where those pods fit nowhere but on a node that is being drained, that node is g
 
 import math
 
-from ebbtide.cluster.objects import Owner, Pod
+from msgspec.structs import replace
+
+from ebbtide.cluster.objects import Owner, Pod, StandIn
 from ebbtide.planner.candidates import rest_seconds
 from ebbtide.planner.displaced import CLOCK_SLACK_SECONDS, RESERVATION_SECONDS, being_evicted
 from ebbtide.planner.draft import Draft
@@ -118,6 +120,13 @@ def _seat_evicted(draft: Draft) -> None:
         checkpoint = simulation.checkpoint()
         among = simulation.node_set(draft.named(Standing.SERVING, Standing.RETURNING))
         seated, homeless = simulation.move(pods, among)
+        if needy := [pod for pod in homeless if isinstance(pod, StandIn) and pod.claims != pod.lasting_claims]:
+            # The storage for a new ephemeral volume may be free only once the old one has gone.
+            simulation.rollback(checkpoint)
+            lighter = {id(pod): replace(pod, claims=pod.lasting_claims) for pod in needy}
+            origin |= {id(pod): origin[key] for key, pod in lighter.items()}
+            pods = [lighter.get(id(pod), pod) for pod in pods]
+            continue
         stranded = next((pod for pod in homeless if _could_stay(pod, origin[id(pod)], draft)), None)
         if stranded is None:
             break

@@ -15,7 +15,9 @@ def _reason(budget: Budget, what: str) -> Reason:
 
 
 def _paying_for_good(pods: Iterable[Pod], draft: Draft) -> Iterator[str]:
-    return (payer.key for pod in pods if pod.shape.owner is None and (payer := draft.budgets.payer(pod)))
+    for pod in pods:
+        if pod.shape.owner is None and (payer := draft.budgets.payer(pod)) and pod.name not in payer.disrupted:
+            yield payer.key
 
 
 class Spending:
@@ -23,8 +25,8 @@ class Spending:
 
     def __init__(self, movers: Iterable[Pod], draft: Draft) -> None:
         self._budgets = draft.budgets
-        # The budgets that a drain under way takes from for good. The ledger has charged them already.
-        self._drawn_on = set(_paying_for_good(draft.in_flight, draft))
+        # What the drains under way are about to take for good. The ledger's `left` has it charged already.
+        self._drawn_on = Counter(_paying_for_good(draft.in_flight, draft))
         self._is_needed = bool(self._drawn_on) or any(_paying_for_good(movers, draft))
         self._for_good: Counter[str] = Counter()
         self._in_use: set[str] = set()
@@ -36,7 +38,8 @@ class Spending:
             self._count(pod, payer, for_good, in_use)
             spent = for_good[payer.key] + self._for_good[payer.key]
             needed = spent + (payer.key in in_use or payer.key in self._in_use)
-            if (spent or payer.key in self._drawn_on) and needed > self._budgets.left(payer):
+            left = self._budgets.left(payer) if spent else payer.allowed - self._drawn_on[payer.key]
+            if (spent or self._drawn_on[payer.key]) and needed > left:
                 yield _reason(payer, f"has no disruption left for pod {pod.key}")
 
     def spend(self, pods: list[Pod]) -> None:

@@ -94,6 +94,12 @@ def test_a_drain_under_way_may_take_the_last_disruption_for_good(allowed, codes)
     assert live([*items, budget("guard", "web", allowed)], flight=Flight(DRAINING)).codes("a") == codes
 
 
+def test_a_disruption_that_will_come_back_only_makes_a_node_wait():
+    pods = [pod("web-1", "old", **BARE), pod("web-2", "old"), pod("web-3", "a")]
+    outcome = live([node("old"), node("a"), haven(), *pods, budget("guard", "web", 2)], flight=Flight(DRAINING))
+    assert (outcome.unneeded, outcome.codes("a")) == ({"a"}, [Code.BUDGET_REFILLING])
+
+
 def test_a_node_is_not_blamed_for_pods_that_it_was_only_to_receive():
     together = {"affinity": near(term("web"))}
     pods = [pod("web-1", "a", **together), pod("web-2", "b", "1", **together)]
@@ -180,6 +186,13 @@ def test_no_room_is_held_for_a_member_that_was_scaled_away():
     assert live([*items, *MEMBERS_STORAGE], flight=flight).plan.recalls == {}
 
 
+def test_a_member_that_was_scaled_away_does_not_make_up_for_a_missing_one():
+    surplus = pod("db-2", "old", owner="StatefulSet", meta=TERMINATING)
+    items = [node("old"), node("b", **zone("0")), haven(**zone("1")), member("db-1", "haven"), surplus, TWO_MEMBERS]
+    flight = Flight(DRAINING, [evicted(member("db-0", "old")), evicted(surplus)])
+    assert live([*items, *MEMBERS_STORAGE], flight=flight).codes("b") == [Code.RECEIVES_PODS]
+
+
 SCRATCH = [{"name": "tmp", "ephemeral": {}}]
 
 
@@ -215,6 +228,16 @@ def test_new_volumes_use_up_a_driver_s_capacity_and_existing_ones_do_not(room, c
     for name, home in (("web-1", "a"), ("web-2", "a"), ("web-3", "haven")):
         items += [pod(name, home, volumes=SCRATCH), claim(f"{name}-tmp", name, storageClassName="fast"), volume(name)]
     assert preview(items).codes("a") == codes
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_room_is_held_for_a_replacement_whose_volume_fits_only_once_the_old_one_has_gone(ready):
+    items = [storage_class("fast"), manifest("CSIDriver", "disks", spec={"storageCapacity": True})]
+    items.append(manifest("CSIStorageCapacity", "all", storageClassName="fast", capacity="2Gi", nodeTopology={}))
+    items += [node("old", ready=ready), node("b"), claim("db-0-tmp", "disk", storageClassName="fast"), volume("disk")]
+    items.append(pod("db-0", "old", owner="StatefulSet", meta=TERMINATING, volumes=SCRATCH))
+    outcome = live(items, flight=Flight(DRAINING))
+    assert (outcome.codes("b"), outcome.plan.recalls) == ([Code.RECEIVES_PODS], {})
 
 
 def test_the_claims_of_a_pending_pod_are_judged_one_by_one_as_the_scheduler_does():
