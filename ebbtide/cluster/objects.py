@@ -167,8 +167,10 @@ class Pod(Struct, gc=False, kw_only=True):
     @property
     def lasting_claims(self) -> tuple[str, ...]:
         """Those that its replacement will mount too."""
-        own = {f"{self.name}-{volume}" for volume in self.shape.ephemeral_volumes}
-        return tuple(name for name in self.claims if name not in own)
+        return tuple(name for name in self.claims if not self.is_ephemeral(name))
+
+    def is_ephemeral(self, claim: str) -> bool:
+        return any(claim == f"{self.name}-{volume}" for volume in self.shape.ephemeral_volumes)
 
     @property
     def finished(self) -> bool:

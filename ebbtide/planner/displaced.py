@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ebbtide.cluster.objects import Owner, Pod, Shape, StandIn
 from ebbtide.planner.draft import Draft
-from ebbtide.planner.drainability import needs_place
+from ebbtide.planner.drainability import controller_of, needs_place
 from ebbtide.planner.leaving import must_leave
 from ebbtide.planner.model import Displaced
 from ebbtide.planner.standing import Standing
@@ -74,7 +74,7 @@ def _unreplaced(gone: list[Displaced], stopping: list[Pod], draft: Draft) -> Ite
     for (namespace, owner), entries in by_owner.items():
         pods, keeps_names = accounted[namespace, owner], owner.kind == "StatefulSet"
         missing = _without_namesake(entries, pods) if keeps_names else entries
-        controller = draft.snapshot.controllers.get(owner.kind, {}).get(f"{namespace}/{owner.name}")
+        controller = controller_of(entries[0].shape, draft.snapshot)
         if controller and controller.replicas is not None:
             surplus = sum(_is_scaled_away(pod, controller.replicas) for pod in pods) if keeps_names else 0
             yield from missing[: max(controller.replicas - len(pods) + surplus, 0)]

@@ -1,7 +1,7 @@
 """Whether a pod that has to leave its node may be made to."""
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import Controller, Pod
+from ebbtide.cluster.objects import Controller, Pod, Shape
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.budgets import Ledger
 from ebbtide.planner.reasons import Code, Reason
@@ -12,9 +12,9 @@ _KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet
 _PROMPT_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job")
 
 
-def _controller_of(pod: Pod, snapshot: Snapshot) -> Controller | None:
-    owner = pod.shape.owner
-    return snapshot.controllers.get(owner.kind, {}).get(f"{pod.shape.namespace}/{owner.name}") if owner else None
+def controller_of(shape: Shape, snapshot: Snapshot) -> Controller | None:
+    owner = shape.owner
+    return snapshot.controllers.get(owner.kind, {}).get(f"{shape.namespace}/{owner.name}") if owner else None
 
 
 def needs_place(pod: Pod, snapshot: Snapshot) -> bool:
@@ -22,7 +22,7 @@ def needs_place(pod: Pod, snapshot: Snapshot) -> bool:
     owner = pod.shape.owner
     if pod.deleted is None or owner is None:
         return pod.deleted is None
-    controller = _controller_of(pod, snapshot)
+    controller = controller_of(pod.shape, snapshot)
     return owner.kind not in _PROMPT_CONTROLLERS or (controller is not None and controller.awaits_end)
 
 
@@ -59,7 +59,7 @@ def blockers(pod: Pod, snapshot: Snapshot, budgets: Ledger, settings: Settings, 
 
 
 def _controller_blocker(pod: Pod, snapshot: Snapshot, settings: Settings) -> Reason | None:
-    owner, controller = pod.shape.owner, _controller_of(pod, snapshot)
+    owner, controller = pod.shape.owner, controller_of(pod.shape, snapshot)
     if controller and controller.pinned_to:
         what = f"belongs to {workload(pod)}, whose template binds every replacement to node {controller.pinned_to}"
         return about(pod, Code.UNMODELLED, what)

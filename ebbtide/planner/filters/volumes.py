@@ -128,7 +128,7 @@ class Volumes:
             self._lacks(needs, pod, kinds.CLAIM, key, claim.unreadable if claim else "")
             return
         storage_class = self._snapshot.storage_classes.get(claim.storage_class)
-        is_ephemeral = any(name == f"{pod.name}-{volume}" for volume in pod.shape.ephemeral_volumes)
+        is_ephemeral = pod.is_ephemeral(name)
         if is_ephemeral and isinstance(pod, StandIn):
             if storage_class and storage_class.waits_for_consumer:
                 # The pod that it replaces may still be on its node, with a renewed claim of its own.

@@ -66,7 +66,7 @@ class Screen:
         return known is None or f"{pod.shape.namespace}/{owner.name}" in known
 
     def _guards(self, pod: Pod, name: str) -> bool:
-        if any(name == f"{pod.name}-{volume}" for volume in pod.shape.ephemeral_volumes):
+        if pod.is_ephemeral(name):
             return False
         claim, classes = self._draft.snapshot.claims.get(f"{pod.shape.namespace}/{name}"), self._evictor.storage_classes
         return not classes or claim is None or not claim.storage_class or claim.storage_class in classes
