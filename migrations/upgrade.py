@@ -24,6 +24,7 @@ class SchemaTooOld(EbbtideError):
 
 
 def upgrade(url: str) -> None:
+    # The first look leaves another program's file untouched. The second, as the only writer, settles a race.
     with closing(Database(url, as_found=True)) as database, database.read() as tx:
         if _is_current(tx, database.name):
             return
