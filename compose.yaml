@@ -22,7 +22,7 @@ x-ebbtide: &ebbtide
 
 x-acts: &acts
   <<: *ebbtide
-  # Whoever may read the files in ./config.
+  # A user and group that can read the files in ./config.
   user: ${CONFIG_OWNER:-10001:10001}
   volumes: ["./config:/config:ro"]
 
@@ -31,7 +31,7 @@ x-checks: &checks
   timeout: 5s
   start_period: 30s
 
-# The process touches this file each time it has sent Redis a heartbeat or a tick.
+# A worker touches this file each time it sends a heartbeat to Redis, and beat each time it sends a task.
 x-heartbeat: &heartbeat
   <<: *checks
   test: [CMD-SHELL, "find /tmp/heartbeat -mmin -1 | grep -q ."]

@@ -1,11 +1,11 @@
 # No image is published: build the Dockerfile, and push it where the cluster can pull it.
 image:
   repository: ebbtide
-  tag: "" # the chart's appVersion
+  tag: "" # empty means the chart's appVersion
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# --- These have the names and the meaning that they have in Cluster Autoscaler's chart. ---
+# --- These values have the same names and meanings as in Cluster Autoscaler's chart. ---
 
 cloudProvider: aws # aws, azure, clusterapi, externalgrpc or gce
 cloudConfigPath: ""
@@ -28,7 +28,7 @@ autoDiscovery:
   namespace: "" # clusterapi
   labels: [] # clusterapi, as in [{color: green}]
 autoscalingGroups: [] # [{name: workers, minSize: 1, maxSize: 10}]
-autoscalingGroupsnamePrefix: [] # gce; the same fields
+autoscalingGroupsnamePrefix: [] # gce; the same fields, with a name prefix as the name
 
 # Any flag of docs/flags.md. To repeat one, add a suffix: balancing-ignore-label_1, balancing-ignore-label_2.
 extraArgs: {}
@@ -52,7 +52,7 @@ rbac:
     annotations: {}
 
 # For every pod.
-priorityClassName: "" # empty creates a class that preempts all but the system's pods
+priorityClassName: "" # if empty, the chart creates a class that can preempt all but system-critical pods
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
@@ -62,14 +62,14 @@ affinity: {}
 serviceMonitor:
   enabled: false
   interval: 30s
-  selector: {} # labels that your Prometheus selects
+  selector: {} # labels for the ServiceMonitor, by which your Prometheus selects it
 
 nameOverride: ""
 fullnameOverride: ""
 
-# --- These are ebbtide's own. ---
+# --- These values are ebbtide's own. ---
 
-# A descheduler v1alpha2 policy, as a map. It turns rebalancing on.
+# A descheduler v1alpha2 policy, as a map. Setting it turns rebalancing on.
 deschedulerPolicy: {}
 
 loop:
@@ -97,14 +97,18 @@ flower:
     requests: {cpu: 20m, memory: 192Mi}
     limits: {memory: 512Mi}
 
-# For both servers: urlSecret names a Secret whose key `url` is the URL of your own. Without it, one is bundled, for a
-# trial. tlsSecret is mounted at /etc/ebbtide/database-tls or /etc/ebbtide/redis-tls, for the URL to refer to.
+# For both the database and Redis:
+# - urlSecret names a Secret whose key `url` holds the URL of your own server. Without it, the chart runs the bundled
+#   server, which is meant for a trial.
+# - tlsSecret is mounted at /etc/ebbtide/database-tls or /etc/ebbtide/redis-tls, so that the URL can name its files.
 database:
   urlSecret: ""
   tlsSecret: ""
   bundled:
     image: postgres:17-alpine
-    password: "" # generated once; set it if you render with `helm template`, which cannot read the old one back
+    # If empty, it is generated at install and kept on upgrades. Set it if you render with `helm template`, which
+    # cannot read the existing Secret and would generate a new password each time.
+    password: ""
     storage: 2Gi
     storageClassName: ""
     resources:
@@ -115,7 +119,7 @@ redis:
   tlsSecret: ""
   bundled:
     image: redis:8-alpine
-    password: "" # as above
+    password: "" # as for the database
     resources:
       requests: {cpu: 50m, memory: 64Mi}
       limits: {memory: 512Mi}
