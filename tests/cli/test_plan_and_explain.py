@@ -103,6 +103,17 @@ def test_the_manual_lists_every_reason_code():
     assert sorted(re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)) == sorted(Code)
 
 
+def test_no_reason_code_has_a_second_row_anywhere_in_the_manual():
+    tabled = [
+        (word, page.name)
+        for page in (ROOT / "docs").glob("*.md")
+        for first_cell in re.findall(r"^ *\|([^|\n]*)\|", page.read_text(encoding="utf-8"), re.MULTILINE)
+        for word in re.findall(r"`(\w+)`", first_cell)
+        if word in set(Code)
+    ]
+    assert sorted(tabled) == [(code, "plan.md") for code in sorted(Code)]
+
+
 @pytest.mark.parametrize("name", ["data-a", "node/data-a", "shop/db-0"])
 def test_explain_gives_one_node_with_all_its_reasons(name):
     (node,) = as_json("explain", name, "--from", SAMPLE, "--nodes=2:9:data")["nodes"]
