@@ -32,9 +32,11 @@ from models.tables import (
     ScaleUpPod,
 )
 from sandbox.postgres_server import PostgresServer
-from scheduler import flight
-from scheduler.nudges import Nudges
-from workers import confirm, drain, group_lock, rollback, sweep
+from scheduler.drain_wakeups import DrainWakeups
+from scheduler.reconcile import read_in_flight
+from workers.engine import group_lock, sweeper
+from workers.scale_down import confirm, rollback
+from workers.scale_down.drain import stages, step
 
 Query = Callable[[Database], object]
 
@@ -63,15 +65,17 @@ def _step_reads(tx: Transaction) -> object:
 
 
 QUERIES: dict[str, Query] = {
-    "loop: work in flight": _reading(lambda tx: flight.read_flight(tx, [], 5.0)),
-    "loop: pods already served": _reading(lambda tx: flight.read_served(tx, _PENDING)),
-    "loop: nudges": lambda database: Nudges(database)._send({"node-1", "node-2"}, {("ns0", "budget")}),
-    "sweep": _reading(sweep.overdue),
+    "loop: work in flight": _reading(lambda tx: read_in_flight.read_in_flight(tx, [], 5.0)),
+    "loop: pods still pending": _reading(lambda tx: read_in_flight.read_scaled_up_for(tx, _PENDING)),
+    "loop: drain wake-ups": lambda database: DrainWakeups(database)._send({"node-1", "node-2"}, {("ns0", "budget")}),
+    "sweep": _reading(sweeper.overdue),
     "a group's open rows": _reading(
         lambda tx: (deletions.open_rows(tx, group="g0"), scale_ups.open_rows(tx, group="g0"))
     ),
     "a group's queue": _reading(lambda tx: group_lock.queued(tx, "g0", 100)),
-    "drain": _reading(lambda tx: (drain._oldest_untainted(tx), drain._records(tx, deletions.open_rows(tx)))),
+    "drain": _reading(
+        lambda tx: (stages.oldest_plan_with_unseen_taints(tx, 5.0), step._records(tx, deletions.open_rows(tx)))
+    ),
     "other steps": _reading(_step_reads),
     "status": _reading(overview.read),
     "show NODE": _reading(lambda tx: timeline.read(tx, timeline.find(tx, "node-77"))),
@@ -133,8 +137,11 @@ def _finished_rows(rows: int, fewer: int, is_sqlite: bool) -> Iterator[tuple[Any
     ids = {"node_uid": named("uid-"), "provider_id": named("i-")}
     yield Deletion, rows, node | times | ids | {"state": "deleted", "reason": "empty"}
     yield DeletionEvent, rows, {"deletion_id": n, "at": at, "to_state": "deleted", "message": ""}
-    is_shed = n % 3 == 0
-    why = {"deletion_id": case((is_shed, null()), else_=n), "reason": case((is_shed, "rebalance"), else_="drain")}
+    is_rebalance = n % 3 == 0
+    why = {
+        "deletion_id": case((is_rebalance, null()), else_=n),
+        "reason": case((is_rebalance, "rebalance"), else_="drain"),
+    }
     facts = {"state": "evicted", "pod_grace_seconds": 30, "grace_seconds": 30, "shape": "{}"}
     yield Eviction, rows, node | pod | why | facts | {"created_at": at, "updated_at": at}
     at = spread(fewer)

@@ -13,8 +13,9 @@ import time
 from pathlib import Path
 
 from ebbtide.dumps.reading import read_dump
-from ebbtide.planner.model import Flight, Memory
-from ebbtide.planner.planning import make_plan
+from ebbtide.planner.inputs import InFlight
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.plan import make_plan
 from ebbtide.settings import Settings
 from tests.planner import manifests as make
 
@@ -44,7 +45,7 @@ def cluster(size):
         homes = dice.sample(names, min(dice.choice((2, 3, 10, 30, 200)), size))
         items += [make.pod(f"{app}-{i}", home, **spec) for i, home in enumerate(homes)]
         if dice.random() < 0.3:
-            items.append(make.budget(app, app, 1 + len(homes) // 4, healthy=len(homes), expected=len(homes)))
+            items.append(make.pdb(app, app, 1 + len(homes) // 4, healthy=len(homes), expected=len(homes)))
     return items
 
 
@@ -66,10 +67,10 @@ def measure(command, runs):
 def measure_loop(path, runs):
     """Median CPU seconds of a plan in which every unneeded node is due, and how many those are."""
     snapshot = read_dump([str(path)]).snapshot
-    fleet, settings, memory, seconds = make.fleet_for(snapshot), Settings(**make.NO_WAITS), Memory(), []
+    node_groups, settings, memory, seconds = make.groups_for(snapshot), Settings(**make.NO_WAITS), Memory(), []
     for _ in range(runs):
         began = time.process_time()
-        _, memory = make_plan(snapshot, fleet, Flight(), memory, settings, make.NOW)
+        _, memory = make_plan(snapshot, node_groups, InFlight(), memory, settings, make.NOW)
         seconds.append(time.process_time() - began)
     return statistics.median(seconds), len(memory.unneeded_since)
 

@@ -17,7 +17,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
     from celery.signals import after_task_publish
 
-    from workers.broker import check_redis
+    from workers.engine.broker import check_redis
 
     options.touch_on(after_task_publish, arguments.heartbeat_file)
     check_redis(locations.redis_url(settings))
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 def serve() -> int:
     from celery.beat import Service
 
-    from workers.app import app
+    from workers.engine.app import app
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     app.loader.init_worker()

@@ -13,8 +13,8 @@ from cli.plan_preview import Preview
 from ebbtide.cluster.objects import Node, Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.errors import EbbtideError
-from ebbtide.planner.model import Plan, Verdict
 from ebbtide.planner.reasons import Code, Reason, advice
+from ebbtide.planner.results import Plan, Verdict
 from ebbtide.settings import Settings
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _explain_node(screen: Screen, preview: Preview, verdict: Verdict) -> None:
 
 
 def _group(preview: Preview, verdict: Verdict) -> str:
-    if (group := preview.fleet.groups.get(verdict.group)) is None:
+    if (group := preview.node_groups.by_id.get(verdict.group)) is None:
         return "none"
     most = "" if group.max_size == NO_MAXIMUM else f", maximum {group.max_size}"
     return f"{group.id} ({counted(group.target_size, 'node')}, minimum {group.min_size}{most})"
@@ -140,7 +140,7 @@ def _fate(pod: Pod, verdict: Verdict) -> str:
 
 
 def _explain_pod(screen: Screen, plan: Plan, key: str) -> None:
-    increases = [increase for increase in plan.increases if any(pod.key == key for pod in increase.pods)]
+    increases = [scale_up for scale_up in plan.scale_ups if any(pod.key == key for pod in scale_up.pods)]
     title = Styled(f"Pod {key} ", "bold")
     if increases:
         growth = " and ".join(f"group {each.group} by {counted(each.delta, 'node')}" for each in increases)

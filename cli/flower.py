@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         log.info("--address is the loop's, and has no effect on Flower, which takes --flower-address")
     environment.export(settings)
 
-    from workers.broker import check_redis
+    from workers.engine.broker import check_redis
 
     check_redis(locations.redis_url(settings))
     return serve(access)
@@ -77,7 +77,7 @@ def serve(access: Access) -> int:
     from flower.options import default_options as chosen
     from flower.urls import settings as web_settings
 
-    from workers.app import app
+    from workers.engine.app import app
 
     # Set here and not through Flower's command, which would also obey FLOWER_* and a flowerconfig.py in the folder.
     chosen.address, chosen.port = access.host, access.port

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cli import output, plan_preview
 from cli.output import Cell, Screen, Styled, counted
 from cli.plan_preview import Preview
-from ebbtide.planner.model import Plan, Verdict
+from ebbtide.planner.results import Plan, Verdict
 from ebbtide.settings import Settings
 
 add_arguments = plan_preview.add_arguments
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     _show_nodes(screen, preview)
     _show_freed(screen, plan.verdicts)
     _show_blockers(screen, plan.verdicts)
-    _show_growth(screen, plan)
+    _show_scale_ups(screen, plan)
     _show_pending(screen, plan)
     _show_rebalancing(screen, plan)
     return 0
@@ -83,15 +83,15 @@ def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
     )
 
 
-def _show_growth(screen: Screen, plan: Plan) -> None:
+def _show_scale_ups(screen: Screen, plan: Plan) -> None:
     rows: list[Sequence[Cell]] = [
         [
-            increase.group,
-            increase.delta,
-            f"{increase.size_before} -> {increase.size_before + increase.delta}",
-            _few([pod.key for pod in increase.pods]) or increase.why,
+            scale_up.group,
+            scale_up.delta,
+            f"{scale_up.size_before} -> {scale_up.size_before + scale_up.delta}",
+            _few([pod.key for pod in scale_up.pods]) or scale_up.why,
         ]
-        for increase in plan.increases
+        for scale_up in plan.scale_ups
     ]
     _section(screen, "Growth that it would ask for", ["group", "add", "size", "for"], rows)
 
@@ -111,7 +111,9 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
 
 
 def _show_rebalancing(screen: Screen, plan: Plan) -> None:
-    rows: list[Sequence[Cell]] = [[shed.pod.key, shed.pod.node_name, shed.to, shed.why] for shed in plan.sheds]
+    rows: list[Sequence[Cell]] = [
+        [shed.pod.key, shed.pod.node_name, shed.to, shed.why] for shed in plan.rebalance_evictions
+    ]
     _section(screen, "Evictions that would rebalance", ["pod", "from", "to", "why"], rows)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ebbtide.cluster.objects import Node
-from ebbtide.planner.model import Fleet
+from ebbtide.planner.inputs import NodeGroups
 from ebbtide.providers.base import Group
 from ebbtide.settings.spellings import group_bounds
 
@@ -22,7 +22,7 @@ NO_MAXIMUM = 1_000_000
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
-def fleet_of(nodes: Sequence[Node], labels: Sequence[str], bounds: Sequence[str]) -> Fleet:
+def groups_by_label(nodes: Sequence[Node], labels: Sequence[str], bounds: Sequence[str]) -> NodeGroups:
     """A node's group is the value of the first of `labels` that it has. `bounds` are spelled MIN:MAX:ID."""
     limits = {name: (least, most) for least, most, name in map(group_bounds, bounds)}
     group_of = {}
@@ -37,4 +37,4 @@ def fleet_of(nodes: Sequence[Node], labels: Sequence[str], bounds: Sequence[str]
         name: Group(name, *limits.get(name, (0, NO_MAXIMUM)), target_size=sizes[name])
         for name in sorted(sizes.keys() | limits.keys())
     }
-    return Fleet(groups, group_of)
+    return NodeGroups(groups, group_of)

@@ -6,19 +6,21 @@ import time
 from dataclasses import dataclass
 
 from cli import output
-from cli.plan_groups import USUAL_LABELS, fleet_of
+from cli.plan_groups import USUAL_LABELS, groups_by_label
 from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.descheduler.policy_file import read_policy
 from ebbtide.dumps.reading import read_dump
-from ebbtide.planner.model import Fleet, Flight, Memory, Plan, Verdict
-from ebbtide.planner.planning import make_plan
-from ebbtide.planner.rebalance.policy import read_policy
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.plan import make_plan
+from ebbtide.planner.results import Plan, Verdict
 from ebbtide.settings import Settings
 
 
 @dataclass(frozen=True)
 class Preview:
     snapshot: Snapshot
-    fleet: Fleet
+    node_groups: NodeGroups
     plan: Plan
 
 
@@ -59,21 +61,29 @@ def read_cluster(arguments: argparse.Namespace, settings: Settings) -> Snapshot:
 
 def make_preview(snapshot: Snapshot, group_labels: list[str], settings: Settings, explain: str = "") -> Preview:
     policy = read_policy(settings.policy_config_file) if settings.policy_config_file else None
-    fleet = fleet_of(snapshot.nodes, group_labels or USUAL_LABELS, settings.nodes)
-    _warn_of_missing_groups(fleet, group_labels)
+    node_groups = groups_by_label(snapshot.nodes, group_labels or USUAL_LABELS, settings.nodes)
+    _warn_of_missing_groups(node_groups, group_labels)
     plan, _ = make_plan(
-        snapshot, fleet, Flight(), Memory(), settings, time.time(), rebalancing=policy, preview=True, explain=explain
+        snapshot,
+        node_groups,
+        InFlight(),
+        Memory(),
+        settings,
+        time.time(),
+        rebalancing=policy,
+        preview=True,
+        explain=explain,
     )
     for warning in plan.warnings:
         output.warn(warning)
-    return Preview(snapshot, fleet, plan)
+    return Preview(snapshot, node_groups, plan)
 
 
-def _warn_of_missing_groups(fleet: Fleet, labels: list[str]) -> None:
-    if not fleet.group_of:
+def _warn_of_missing_groups(node_groups: NodeGroups, labels: list[str]) -> None:
+    if not node_groups.group_of:
         sought = f"the label {' or '.join(labels)}" if labels else "a usual group label"
         output.warn(f"no node has {sought}, so none can go; name the label with --node-group-label=KEY")
-    elif empty := [group.id for group in fleet.groups.values() if not group.target_size]:
+    elif empty := [group.id for group in node_groups.by_id.values() if not group.target_size]:
         output.warn(f"--nodes names {', '.join(empty)}, but no node's group label has that value")
 
 
@@ -95,13 +105,13 @@ def as_json(plan: Plan, about: str = "") -> dict[str, object]:
             if about in ("", key)
         ],
         "increases": [
-            {"group": increase.group, "add": increase.delta, "pods": [pod.key for pod in increase.pods]}
-            for increase in plan.increases
-            if not about or any(pod.key == about for pod in increase.pods)
+            {"group": scale_up.group, "add": scale_up.delta, "pods": [pod.key for pod in scale_up.pods]}
+            for scale_up in plan.scale_ups
+            if not about or any(pod.key == about for pod in scale_up.pods)
         ],
         "evictions": [
             {"pod": shed.pod.key, "from": shed.pod.node_name, "to": shed.to, "message": shed.why}
-            for shed in plan.sheds
+            for shed in plan.rebalance_evictions
             if about in ("", shed.pod.node_name, shed.to)
         ],
     }

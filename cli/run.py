@@ -99,7 +99,7 @@ def _migrate(settings: Settings) -> None:
 
 def _check(settings: Settings) -> None:
     from scheduler import preflight
-    from workers.broker import check_redis
+    from workers.engine.broker import check_redis
 
     check_redis(locations.redis_url(settings))
     preflight.check(settings)

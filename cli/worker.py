@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
     from migrations.upgrade import require_schema
     from scheduler import preflight
-    from workers.broker import check_redis
+    from workers.engine.broker import check_redis
 
     options.touch_on(heartbeat_sent, arguments.heartbeat_file)
     check_redis(locations.redis_url(settings))
@@ -54,8 +54,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 def serve(settings: Settings, role: str, concurrency: int | None = None) -> int:
     from celery.apps.worker import Worker, install_worker_term_handler
 
-    from workers import queues
-    from workers.app import app
+    from workers.engine import queues
+    from workers.engine.app import app
 
     class OurWorker(Worker):  # type: ignore[misc]
         def setup_logging(self) -> bool:

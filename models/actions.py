@@ -8,7 +8,7 @@ from sqlalchemy import select
 from ebbtide.errors import EbbtideError
 from models import deletions
 from models.database import Transaction
-from models.states import REVOCABLE, State
+from models.states import CANCELLABLE, State
 from models.tables import Deletion, OperatorAction
 
 PAUSES = ("pause", "stand-down")
@@ -44,18 +44,18 @@ def record(
 def pause(tx: Transaction, by: Signature, *, growth: bool, action: str = "pause") -> OperatorAction:
     """Only `resume` ever lifts a switch, so a second pause can't undo part of the first."""
     switches = tx.installation
-    switches.paused, switches.growth_paused = True, switches.growth_paused or growth
+    switches.paused, switches.scale_up_paused = True, switches.scale_up_paused or growth
     return record(tx, by, action, f"paused {what_is_paused(tx)}")
 
 
 def resume(tx: Transaction, by: Signature) -> OperatorAction:
     result = f"resumed {what_is_paused(tx)}" if tx.installation.paused else "nothing was paused"
-    tx.installation.paused = tx.installation.growth_paused = False
+    tx.installation.paused = tx.installation.scale_up_paused = False
     return record(tx, by, "resume", result)
 
 
 def what_is_paused(tx: Transaction) -> str:
-    return "scale-down, rebalancing and growth" if tx.installation.growth_paused else "scale-down and rebalancing"
+    return "scale-down, rebalancing and growth" if tx.installation.scale_up_paused else "scale-down and rebalancing"
 
 
 def pause_in_force(tx: Transaction) -> OperatorAction | None:
@@ -109,8 +109,8 @@ def withdraw_requests(tx: Transaction, by: Signature, node: str | None = None) -
 
 def cancel(tx: Transaction, by: Signature, node: str) -> OperatorAction:
     withdrawn, row = withdraw_requests(tx, by, node), _open_deletion(tx, node)
-    if row and row.state in REVOCABLE:
-        deletions.interrupt(tx, row, by.says("cancelled"), by.actor)
+    if row and row.state in CANCELLABLE:
+        deletions.cancel(tx, row, by.says("cancelled"), by.actor)
         return record(tx, by, "cancel", f"deletion {row.id} is rolling back", target=node, deletion_id=row.id)
     if row is None:
         if withdrawn:
@@ -130,7 +130,7 @@ def resolve(tx: Transaction, by: Signature, row: Deletion, *, is_deleted: bool) 
         deletions.fence(row)
         result = f"deletion {row.id} is recorded as deleted"
     else:
-        deletions.interrupt(tx, row, by.says("resolved as still running"), by.actor)
+        deletions.cancel(tx, row, by.says("resolved as still running"), by.actor)
         result = f"deletion {row.id} is rolling back"
     return record(tx, by, "resolve", result, target=row.node_name, deletion_id=row.id)
 

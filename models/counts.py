@@ -8,9 +8,9 @@ from enum import StrEnum
 
 from sqlalchemy import func, select
 
-from ebbtide.planner.model import Cause
+from ebbtide.planner.disruption import DisruptionReason
 from models.database import Transaction
-from models.states import SUCCESSORS, EvictionReason, EvictionState, GrowthState, State
+from models.states import SUCCESSORS, EvictionReason, EvictionState, ScaleUpState, State
 from models.tables import Counter, Deletion, Eviction, ScaleUp
 
 Labels = tuple[tuple[str, str], ...]
@@ -61,7 +61,7 @@ def deletion_moved(tx: Transaction, row: Deletion) -> None:
     if row.state is State.FAILED:
         refused = select(func.count()).where(Eviction.deletion_id == row.id, Eviction.state == EvictionState.REFUSED)
         tx.count(Total.EVICTED, tx.session.scalar(refused) or 0, eviction_result="failed")
-    elif row.state is State.DELETED and row.reason == Cause.UNREGISTERED:
+    elif row.state is State.DELETED and row.reason == DisruptionReason.UNREGISTERED:
         tx.count(Total.UNREGISTERED_REMOVED)
     elif row.state is State.DELETED:
         tx.count(Total.SCALED_DOWN, 1, reason=row.reason, **_gpu_labels(tx, row.node_group))
@@ -75,17 +75,17 @@ def pod_evicted(tx: Transaction, row: Eviction) -> None:
         tx.count(Total.EVICTED, eviction_result="succeeded")
 
 
-def scale_up_moved(tx: Transaction, row: ScaleUp, before: GrowthState, message: str) -> None:
+def scale_up_moved(tx: Transaction, row: ScaleUp, before: ScaleUpState, message: str) -> None:
     if row.dry_run:
         return
-    if (before, row.state) == (GrowthState.CALLING, GrowthState.PROVISIONING):
+    if (before, row.state) == (ScaleUpState.CALLING, ScaleUpState.PROVISIONING):
         tx.count(Total.SCALED_UP, row.delta, **_gpu_labels(tx, row.node_group))
-    elif is_setback(before, row.state) and not row.taken_back:
+    elif is_failure(before, row.state) and not row.cleaned_up:
         tx.count(Total.FAILED_SCALE_UPS, 1, reason=failure_reason(message), **_gpu_labels(tx, row.node_group))
 
 
-def is_setback(before: GrowthState | None, after: GrowthState) -> bool:
-    return after in (GrowthState.TAKING_BACK, GrowthState.FAILED) and before is not GrowthState.TAKING_BACK
+def is_failure(before: ScaleUpState | None, after: ScaleUpState) -> bool:
+    return after in (ScaleUpState.CLEANING_UP, ScaleUpState.FAILED) and before is not ScaleUpState.CLEANING_UP
 
 
 def failure_reason(message: str) -> str:

@@ -6,17 +6,26 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, false, select
 
-from ebbtide.planner.model import Cause
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.inputs import DeletionStage
 from models import counts
 from models.database import Transaction
-from models.states import REVOCABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
-from models.tables import Deletion, Eviction, Failure, NodeSetback
+from models.states import CANCELLABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
+from models.tables import Deletion, Eviction, Failure, NodeBackoff
 
 log = logging.getLogger(__name__)
 
 # A node that has lost no pod is planned afresh when a step comes this late.
 STALE_SECONDS = 60.0
 ROLLBACK_SECONDS = 600.0
+# How long a drained node may wait for its cloud call, after the batch window. It may queue behind all the others.
+QUEUE_SECONDS = 1800.0
+_STAGES = {
+    State.DRAINED: DeletionStage.DRAINED,
+    State.DELETING: DeletionStage.DELETING,
+    State.STUCK: DeletionStage.TERMINATING,
+    State.ROLLING_BACK: DeletionStage.ROLLING_BACK,
+}
 
 
 def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = None) -> Sequence[Deletion]:
@@ -28,7 +37,7 @@ def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = Non
 
 
 class Outline(NamedTuple):
-    """What is asked of all open rows at once. It loads several times faster than the row."""
+    """The few columns that are read of all open deletions at once. It loads several times faster than the row."""
 
     id: int
     node_uid: str
@@ -52,8 +61,17 @@ def outlines(tx: Transaction, group: str | None = None) -> list[Outline]:
     return sorted(map(Outline._make, rows))
 
 
+def stage_of(row: Deletion | Outline) -> DeletionStage:
+    """The one classification of a deletion, for the planner and the workers. The stage says which slots it holds."""
+    if row.state in (State.PLANNED, State.DRAINING):
+        return DeletionStage.DRAINING if row.needs_drain else DeletionStage.DRAINING_EMPTY
+    if row.phase is Phase.ACCEPTED:
+        return DeletionStage.TERMINATING
+    return _STAGES.get(row.state, DeletionStage.FINISHED)
+
+
 def has_node(row: Deletion) -> bool:
-    return row.reason != Cause.UNREGISTERED
+    return row.reason != DisruptionReason.UNREGISTERED
 
 
 def begin(tx: Transaction, row: Deletion, actor: str = "") -> Deletion:
@@ -88,7 +106,7 @@ def move(
     if state not in SUCCESSORS:
         row.finished_at, row.next_step_at, row.outcome = tx.now, None, message
     if state is State.FAILED:
-        _set_back(tx, row)
+        _back_off(tx, row)
         tx.group(row.node_group).failed_at = tx.now
     counts.deletion_moved(tx, row)
     _record(tx, row, before, message, actor)
@@ -102,18 +120,25 @@ def wait(tx: Transaction, row: Deletion, seconds: float, what: str, phase: Phase
         row.phase, row.phase_since = phase, tx.now
 
 
+def finish_drain(tx: Transaction, row: Deletion, batch_seconds: float) -> None:
+    phase = Phase.BATCH_WINDOW if batch_seconds > 0 else Phase.QUEUED
+    message = "no workload is left" if has_node(row) else "there is no node to drain"
+    move(tx, row, State.DRAINED, message, phase=phase, within=batch_seconds + QUEUE_SECONDS)
+    row.drained_at, row.waiting_for = tx.now, "its cloud call"
+
+
 def note(tx: Transaction, row: Deletion, message: str) -> None:
     _record(tx, row, row.state, message, "")
 
 
 def roll_back(tx: Transaction, row: Deletion, why: str, ends_as: State = State.ABORTED, actor: str = "") -> None:
-    move(tx, row, State.ROLLING_BACK, why, phase=Phase.REOPEN, within=ROLLBACK_SECONDS, actor=actor)
+    move(tx, row, State.ROLLING_BACK, why, phase=Phase.UNTAINT, within=ROLLBACK_SECONDS, actor=actor)
     row.ends_as, row.outcome = ends_as, why
 
 
-def interrupt(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
-    """Rolls back from outside the row's own task: by the loop, or by an operator, after whom the node rests."""
-    if row.state not in REVOCABLE and row.state is not State.STUCK:
+def cancel(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
+    """Rolls back from outside the row's own task: by the loop, or by an operator, who also starts a backoff."""
+    if row.state not in CANCELLABLE and row.state is not State.STUCK:
         raise ValueError(f"deletion {row.id} is {row.state}, and cannot be called off")
     claim_ends = row.next_step_at if row.claimed else None
     roll_back(tx, row, why, actor=actor)
@@ -121,11 +146,11 @@ def interrupt(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None
     # A step that is running now may go on sending until its claim ends, so the rollback comes after that.
     row.next_step_at = claim_ends or tx.now
     if actor:
-        _set_back(tx, row)
+        _back_off(tx, row)
 
 
 def hasten_rollback(tx: Transaction, row: Deletion, claimed_version: int) -> bool:
-    """For a step that has ended. If `interrupt` took the row from it, the rollback need wait for it no longer."""
+    """For a step that has ended. If `cancel` took the row from it, the rollback no longer has to wait for it."""
     if row.version != claimed_version + 1 or row.claimed or row.state is not State.ROLLING_BACK:
         return False
     row.next_step_at = tx.now
@@ -158,11 +183,11 @@ def log_fields(row: Deletion) -> dict[str, object]:
     return {"node": row.node_name, "group": row.node_group, "deletion": row.id}
 
 
-def _set_back(tx: Transaction, row: Deletion) -> None:
-    if setback := tx.session.get(NodeSetback, row.node_uid):
-        setback.count, setback.last_at = setback.count + 1, tx.now
+def _back_off(tx: Transaction, row: Deletion) -> None:
+    if backoff := tx.session.get(NodeBackoff, row.node_uid):
+        backoff.count, backoff.last_at = backoff.count + 1, tx.now
     else:
-        tx.session.add(NodeSetback(node_uid=row.node_uid, count=1, last_at=tx.now))
+        tx.session.add(NodeBackoff(node_uid=row.node_uid, count=1, last_at=tx.now))
 
 
 def _record(tx: Transaction, row: Deletion, before: State | None, message: str, actor: str) -> None:

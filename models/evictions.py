@@ -12,7 +12,7 @@ from models.tables import Eviction
 log = logging.getLogger(__name__)
 
 # How long the loop tells the planner of an evicted pod.
-DISPLACED_SECONDS = 600.0
+RECENT_SECONDS = 600.0
 
 
 def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, now: float) -> Eviction:
@@ -30,11 +30,11 @@ def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, n
         grace_seconds=grace_seconds,
         attempts=0,
         error="",
-        budget="",
+        pdb="",
         created_at=now,
         updated_at=now,
         shape=encode_shape(pod.shape),
-        claims=" ".join(pod.lasting_claims),
+        pvcs=" ".join(pod.lasting_pvcs),
         version=0,
     )
 

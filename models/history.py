@@ -10,10 +10,10 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from models.actions import expiry_of
 from models.database import Transaction
-from models.states import EvictionReason, EvictionState, GrowthState, State
+from models.states import EvictionReason, EvictionState, ScaleUpState, State
 from models.tables import Deletion, Eviction, OperatorAction, ScaleUp, ScaleUpPod
 
-STATES = sorted({state.value for kind in (State, EvictionState, GrowthState) for state in kind})
+STATES = sorted({state.value for kind in (State, EvictionState, ScaleUpState) for state in kind})
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
         query = query.add_columns(ScaleUpPod.namespace, ScaleUpPod.pod_name).join(ScaleUpPod)
         # IDs rise with time, and this one is in the index that finds the pods.
         query = query.where(*_of_pods(tx, wanted, ScaleUpPod)).order_by(ScaleUpPod.scale_up_id.desc())
-    for row in _latest(tx, query, wanted, s.created_at, (s.state, GrowthState)):
+    for row in _latest(tx, query, wanted, s.created_at, (s.state, ScaleUpState)):
         yield Entry(
             time=row.created_at,
             kind="scale-up",

@@ -1,5 +1,6 @@
 """The loop's lease, the cluster that the database belongs to, and the documents that the loop stores."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -15,10 +16,10 @@ T = TypeVar("T")
 
 LEASE_SECONDS = 6.0
 MEMORY, REPORT = "memory", "report"
-# The UIDs of the pending pods that have had their increase, whose records pruning must leave.
-SERVED = "served"
-# The UIDs of the pods that drains must not evict yet.
-HELD = "held"
+# The UIDs of the pending pods that have had their scale-up, whose records pruning must leave.
+SCALED_UP_FOR = "served"
+# The UIDs of the pods whose evictions are deferred.
+DEFERRED = "held"
 
 
 class WrongCluster(EbbtideError):
@@ -67,31 +68,30 @@ def leased(tx: Transaction, mode: Mode = Mode.LIVE, holder: str | None = None) -
     return loop if loop and loop.lease_expires_at > tx.now and holder in (None, loop.holder) else None
 
 
-class Orders(NamedTuple):
-    """All that a worker asks of the loop and the operator, which it does in nearly every transaction."""
+class LeaderConfig(NamedTuple):
+    """What workers obey: the settings of the loop that holds the lease, and the operator's pause switches."""
 
-    lease_expires_at: float
-    # As JSON.
-    policy: str
+    settings: Settings
     node_count: int
     pod_count: int
     cluster_uid: str | None
     paused: bool
-    growth_paused: bool
+    scale_up_paused: bool
 
 
-_ORDERS = (
+# One prepared query, since a worker asks in nearly every transaction.
+_LEADER_CONFIG = (
     select(Loop.lease_expires_at, cast(Loop.policy, Text), Loop.node_count, Loop.pod_count)
-    .add_columns(Installation.cluster_uid, Installation.paused, Installation.growth_paused)
+    .add_columns(Installation.cluster_uid, Installation.paused, Installation.scale_up_paused)
     .join(Installation, true())
     .where(Loop.mode == Mode.LIVE)
 )
 
 
-def orders(tx: Transaction) -> Orders | None:
-    """None unless some loop holds the lease."""
-    row = tx.session.connection().execute(_ORDERS).first()
-    return Orders._make(row) if row and row.lease_expires_at > tx.now else None
+def leader_config(tx: Transaction, parse_policy: Callable[[str], Settings]) -> LeaderConfig | None:
+    """None unless some loop holds the lease, and then no worker may act."""
+    row = tx.session.connection().execute(_LEADER_CONFIG).first()
+    return LeaderConfig(parse_policy(row[1]), *row[2:]) if row and row.lease_expires_at > tx.now else None
 
 
 def load(tx: Transaction, mode: Mode, name: str, kind: type[T]) -> T | None:

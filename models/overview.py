@@ -19,7 +19,7 @@ class Overview:
     now: float
     loops: Sequence[Loop]
     paused: bool
-    growth_paused: bool
+    scale_up_paused: bool
     pause: OperatorAction | None
     report: Report
     # When each running backoff ends, by group.
@@ -35,20 +35,22 @@ class Overview:
 def read(tx: Transaction) -> Overview:
     session, recently = tx.session, tx.now - RECENT_SECONDS
     groups = session.scalars(select(NodeGroup).where(NodeGroup.backoff_until > tx.now))
-    sheds = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
+    rebalance_evictions = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
     failures = select(Failure).where(Failure.at > recently)
     return Overview(
         now=tx.now,
         loops=session.scalars(select(Loop).order_by(Loop.mode.desc())).all(),
         paused=tx.installation.paused,
-        growth_paused=tx.installation.growth_paused,
+        scale_up_paused=tx.installation.scale_up_paused,
         pause=actions.pause_in_force(tx),
         report=latest_report(tx)[1],
         backoffs={group.id: group.backoff_until or 0.0 for group in groups},
         deletions=[*deletions.open_rows(tx), *deletions.open_rows(tx, dry_run=True)],
         scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],
         requests=actions.removal_requests(tx),
-        rebalancing=session.scalars(sheds.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[::-1],
+        rebalancing=session.scalars(rebalance_evictions.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[
+            ::-1
+        ],
         failures=session.scalars(failures.order_by(Failure.at.desc()).limit(_RECENT_ROWS)).all()[::-1],
     )
 

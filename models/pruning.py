@@ -43,13 +43,13 @@ def prune(database: Database, by: actions.Signature, before: float, label: str) 
 
 def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     # The planner still reserves room for these pods' replacements.
-    is_reserved = (Eviction.updated_at > tx.now - evictions.DISPLACED_SECONDS) & ~Eviction.dry_run
+    is_reserved = (Eviction.updated_at > tx.now - evictions.RECENT_SECONDS) & ~Eviction.dry_run
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
     yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
     yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]
-    is_settled_shed = [Eviction.deletion_id.is_(None), Eviction.next_step_at.is_(None)]
-    yield Eviction, Eviction.updated_at, [*is_settled_shed, ~is_reserved]
-    yield ScaleUp, ScaleUp.created_at, _spent_increases(tx, before)
+    is_settled_rebalance = [Eviction.deletion_id.is_(None), Eviction.next_step_at.is_(None)]
+    yield Eviction, Eviction.updated_at, [*is_settled_rebalance, ~is_reserved]
+    yield ScaleUp, ScaleUp.created_at, _spent_scale_ups(tx, before)
     yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
     # The prunes stay, since they explain the gap to an auditor.
     kept = [OperatorAction.id != pause.id] if (pause := actions.pause_in_force(tx)) else []
@@ -60,13 +60,13 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     )
 
 
-def _spent_increases(tx: Transaction, before: float) -> list[ColumnElement[bool]]:
+def _spent_scale_ups(tx: Transaction, before: float) -> list[ColumnElement[bool]]:
     """While a pod is pending, the increase that was made for it is what keeps it from buying another node."""
     loop = tx.session.get(Loop, Mode.LIVE)
     # What ended in the last pass is not in that pass's list yet.
     found = [ScaleUp.finished_at < (min(before, loop.planned_at) if loop and loop.planned_at else before)]
     needed: set[int] = set()
-    for uid in loops.load(tx, Mode.LIVE, loops.SERVED, list[str]) or []:
+    for uid in loops.load(tx, Mode.LIVE, loops.SCALED_UP_FOR, list[str]) or []:
         needed.update(tx.session.scalars(select(ScaleUpPod.scale_up_id).where(ScaleUpPod.pod_uid == uid)))
     return [*found, ScaleUp.id.not_in(needed)]
 

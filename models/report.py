@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ebbtide.planner.model import GroupHealth
+from ebbtide.planner.results import GroupHealth
 
 
 class NodeReport(Struct, omit_defaults=True, gc=False):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from ebbtide.backoff import doubling
-from ebbtide.planner.model import Increase
+from ebbtide.planner.results import ScaleUpPlan
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
 from models import counts
 from models.database import Transaction
-from models.states import GROWTH_SUCCESSORS, GrowthState
+from models.states import SCALE_UP_SUCCESSORS, ScaleUpState
 from models.tables import Failure, ScaleUp, ScaleUpEvent, ScaleUpPod
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 # An increase that has not been sent by then is planned afresh.
 STALE_SECONDS = 120.0
 # These need the group's lock, and get it before any deletion.
-UNDECIDED = frozenset({GrowthState.PLANNED, GrowthState.CALLING})
+UNDECIDED = frozenset({ScaleUpState.PLANNED, ScaleUpState.CALLING})
 _OPEN = {dry: select(ScaleUp).where(ScaleUp.finished_at.is_(None), ScaleUp.dry_run == dry) for dry in (False, True)}
 
 
@@ -30,21 +30,21 @@ def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = Non
 
 def outstanding(row: ScaleUp) -> int:
     """The instances that the increase asked for and that the cloud has not listed yet."""
-    return max(row.delta - row.taken_back - len(row.instances), 0)
+    return max(row.delta - row.cleaned_up - len(row.instances), 0)
 
 
 def provision_seconds(group: Group | None, settings: Settings) -> float:
     return (group and group.options.max_node_provision_time) or settings.max_node_provision_time
 
 
-def begin(tx: Transaction, increase: Increase, *, dry_run: bool) -> ScaleUp:
+def begin(tx: Transaction, scale_up: ScaleUpPlan, *, dry_run: bool) -> ScaleUp:
     row = ScaleUp(
-        node_group=increase.group,
-        state=GrowthState.PLANNED,
-        detail=increase.why,
+        node_group=scale_up.group,
+        state=ScaleUpState.PLANNED,
+        detail=scale_up.why,
         dry_run=dry_run,
-        delta=increase.delta,
-        size_before=increase.size_before,
+        delta=scale_up.delta,
+        size_before=scale_up.size_before,
         created_at=tx.now,
         version=0,
     )
@@ -53,20 +53,20 @@ def begin(tx: Transaction, increase: Increase, *, dry_run: bool) -> ScaleUp:
     tx.session.add(row)
     tx.session.add_all(
         ScaleUpPod(scale_up=row, pod_uid=uid, namespace=pod.shape.namespace, pod_name=pod.name)
-        for uid, pod in {pod.uid: pod for pod in increase.pods}.items()
+        for uid, pod in {pod.uid: pod for pod in scale_up.pods}.items()
     )
-    _record(tx, row, None, f"{increase.size_before} + {increase.delta}: {increase.why}")
+    _record(tx, row, None, f"{scale_up.size_before} + {scale_up.delta}: {scale_up.why}")
     return row
 
 
-def move(tx: Transaction, row: ScaleUp, state: GrowthState, message: str) -> None:
+def move(tx: Transaction, row: ScaleUp, state: ScaleUpState, message: str) -> None:
     before = row.state
-    if state not in GROWTH_SUCCESSORS.get(before, ()):
+    if state not in SCALE_UP_SUCCESSORS.get(before, ()):
         raise ValueError(f"scale-up {row.id} cannot go from {before} to {state}")
     row.state, row.errors = state, 0
     # The loop follows an increase while it provisions, since the loop sees nodes register.
-    row.next_step_at = tx.now if state in (GrowthState.CALLING, GrowthState.TAKING_BACK) else None
-    if state not in GROWTH_SUCCESSORS:
+    row.next_step_at = tx.now if state in (ScaleUpState.CALLING, ScaleUpState.CLEANING_UP) else None
+    if state not in SCALE_UP_SUCCESSORS:
         row.finished_at, row.outcome, row.instances_before = tx.now, message, []
     counts.scale_up_moved(tx, row, before, message)
     _record(tx, row, before, message)
@@ -92,7 +92,7 @@ def back_off(tx: Transaction, group_id: str, settings: Settings) -> None:
     group.backoff_until = tx.now + doubling(first, group.backoff_count, most)
 
 
-def _record(tx: Transaction, row: ScaleUp, before: GrowthState | None, message: str) -> None:
+def _record(tx: Transaction, row: ScaleUp, before: ScaleUpState | None, message: str) -> None:
     state = row.state
     tx.session.add(ScaleUpEvent(scale_up=row, at=tx.now, from_state=before, to_state=state, message=message))
     prefix = "dry run: " if row.dry_run else ""

@@ -1,4 +1,4 @@
-"""The states that rows move through. They are stored as these lower-case words."""
+"""The states that rows move through. The values are stored and public, so they stay when a name changes."""
 
 from enum import StrEnum
 
@@ -27,8 +27,8 @@ SUCCESSORS = {
     State.STUCK: {State.DELETED, State.ROLLING_BACK},
     State.ROLLING_BACK: {State.ABORTED, State.FAILED, State.VANISHED, State.DELETING},
 }
-# The cloud has not been told, so these can be called off at any time.
-REVOCABLE = frozenset({State.PLANNED, State.DRAINING, State.DRAINED})
+# The cloud has not been told, so these can be cancelled at any time.
+CANCELLABLE = frozenset({State.PLANNED, State.DRAINING, State.DRAINED})
 
 
 class Phase(StrEnum):
@@ -37,17 +37,17 @@ class Phase(StrEnum):
     TAINT = "taint"
     DELAY = "delay"
     EVICTIONS = "evictions"
-    REPLACEMENTS = "replacements"
+    REPLACEMENT_PODS = "replacements"
     VOLUMES = "volumes"
-    DAEMONS = "daemons"
+    DAEMONSET_PODS = "daemons"
     ANNOTATION = "annotation"
-    WINDOW = "window"
-    # Next in line for a cloud call: its first, or a retry once the last can no longer land.
+    BATCH_WINDOW = "window"
+    # Next in line for a cloud call: its first, or a retry once the last can no longer take effect.
     QUEUED = "queued"
     # A cloud call may have been sent, and its outcome is unknown.
     UNSURE = "unsure"
     ACCEPTED = "accepted"
-    REOPEN = "reopen"
+    UNTAINT = "reopen"
 
 
 class CallOutcome(StrEnum):
@@ -68,8 +68,11 @@ class EvictionState(StrEnum):
     REFUSED = "refused"
     # The pod left by other means.
     GONE = "gone"
-    # Called off before it took effect.
+    # Cancelled before it took effect.
     DROPPED = "dropped"
+
+
+TAKEN_EFFECT = (EvictionState.EVICTED, EvictionState.GONE)
 
 
 class EvictionReason(StrEnum):
@@ -78,34 +81,34 @@ class EvictionReason(StrEnum):
     REBALANCE = "rebalance"
 
 
-class GrowthState(StrEnum):
+class ScaleUpState(StrEnum):
     PLANNED = "planned"
     CALLING = "calling"
     PROVISIONING = "provisioning"
-    TAKING_BACK = "taking_back"
+    CLEANING_UP = "taking_back"
     FULFILLED = "fulfilled"
     ABORTED = "aborted"
     FAILED = "failed"
 
 
-GROWTH_SUCCESSORS = {
-    GrowthState.PLANNED: {GrowthState.CALLING, GrowthState.ABORTED, GrowthState.FAILED},
-    GrowthState.CALLING: {GrowthState.PROVISIONING, GrowthState.ABORTED, GrowthState.FAILED},
-    GrowthState.PROVISIONING: {GrowthState.FULFILLED, GrowthState.TAKING_BACK, GrowthState.FAILED},
-    GrowthState.TAKING_BACK: {GrowthState.PROVISIONING, GrowthState.FAILED},
+SCALE_UP_SUCCESSORS = {
+    ScaleUpState.PLANNED: {ScaleUpState.CALLING, ScaleUpState.ABORTED, ScaleUpState.FAILED},
+    ScaleUpState.CALLING: {ScaleUpState.PROVISIONING, ScaleUpState.ABORTED, ScaleUpState.FAILED},
+    ScaleUpState.PROVISIONING: {ScaleUpState.FULFILLED, ScaleUpState.CLEANING_UP, ScaleUpState.FAILED},
+    ScaleUpState.CLEANING_UP: {ScaleUpState.PROVISIONING, ScaleUpState.FAILED},
 }
 
 
 class MarkAction(StrEnum):
     SOFT_TAINT = "soft_taint"
     LIFT_SOFT_TAINT = "lift_soft_taint"
-    # Lift our closing marks, which no open deletion explains.
-    REOPEN = "reopen"
+    # Lift our marks for deletion, which no open deletion explains.
+    UNTAINT = "reopen"
     # Lift the taints that Cluster Autoscaler left behind.
     TAKE_OVER = "take_over"
 
 
-REOPENING = (MarkAction.REOPEN, MarkAction.TAKE_OVER)
+UNTAINTING = (MarkAction.UNTAINT, MarkAction.TAKE_OVER)
 
 
 class Mode(StrEnum):

@@ -6,7 +6,7 @@ from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.columns import ID, Base, Key, Time
-from models.states import CallOutcome, EvictionReason, EvictionState, GrowthState, MarkAction, Mode, Phase, State
+from models.states import CallOutcome, EvictionReason, EvictionState, MarkAction, Mode, Phase, ScaleUpState, State
 
 # Without this, SQLite reuses the ID of a deleted row, and a late message could claim its successor.
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
@@ -50,6 +50,8 @@ class Work(Base):
 
 
 class Deletion(Work):
+    """One attempt to remove one node."""
+
     __tablename__ = "node_deletions"
     __table_args__ = (
         _partial("uq_node_deletions_open", "node_uid", "dry_run", where="finished_at IS NULL", unique=True),
@@ -84,7 +86,7 @@ class Deletion(Work):
     phase: Mapped[Phase | None]
     phase_since: Mapped[Time]
     waiting_for: Mapped[str] = mapped_column(default="")
-    # When its last sound step asked to go on. Unlike next_step_at, sweeps and claims leave it alone.
+    # When its next step was first due. Unlike next_step_at, it is not moved by sweeps, claims or retries.
     wait_until: Mapped[Time]
     # The state that a rollback ends in.
     ends_as: Mapped[State | None]
@@ -120,7 +122,7 @@ class Batch(Base):
     created_at: Mapped[Time] = mapped_column(index=True)
     send_by: Mapped[Time]
     answered_at: Mapped[Time | None]
-    # After this the call can no longer land, and reads show whatever it did.
+    # After this the call can no longer take effect, and reads show whatever it did.
     settles_at: Mapped[Time]
 
 
@@ -161,18 +163,20 @@ class Eviction(Work):
     pod_grace_seconds: Mapped[int] = mapped_column(ID)
     grace_seconds: Mapped[int] = mapped_column(ID)
     attempts: Mapped[int] = mapped_column(default=0)
-    # The last refusal, and the budget behind it.
+    # The last refusal, and the PDB behind it.
     error: Mapped[str] = mapped_column(default="")
-    budget: Mapped[str] = mapped_column(default="")
+    pdb: Mapped[str] = mapped_column("budget", default="")
     created_at: Mapped[Time]
     evicted_at: Mapped[Time | None]
     updated_at: Mapped[Time] = mapped_column(index=True)
-    # What its replacement will need, for the planner. The claims are names, with spaces between.
+    # What its replacement pod will need, for the planner. The PVCs are names, with spaces between.
     shape: Mapped[str]
-    claims: Mapped[str] = mapped_column(default="")
+    pvcs: Mapped[str] = mapped_column("claims", default="")
 
 
 class ScaleUp(Work):
+    """One raise of a group's target size, followed until its nodes have registered."""
+
     __tablename__ = "scale_ups"
     __table_args__ = (
         _partial("ix_scale_ups_open", "node_group", where="finished_at IS NULL"),
@@ -183,14 +187,14 @@ class ScaleUp(Work):
     )
 
     node_group: Mapped[str]
-    state: Mapped[GrowthState]
+    state: Mapped[ScaleUpState]
     detail: Mapped[str]
     dry_run: Mapped[bool] = mapped_column(default=False)
     delta: Mapped[int]
     size_before: Mapped[int]
-    taken_back: Mapped[int] = mapped_column(default=0)
+    cleaned_up: Mapped[int] = mapped_column("taken_back", default=0)
     outcome: Mapped[str] = mapped_column(default="")
-    # Instance IDs: those there before the call, those put down to it, and those of them that became nodes.
+    # Instance IDs: those there before the call, those attributed to it, and those of them that became nodes.
     instances_before: Mapped[list[str]] = mapped_column(default=list)
     instances: Mapped[list[str]] = mapped_column(default=list)
     registered: Mapped[list[str]] = mapped_column(default=list)
@@ -220,8 +224,8 @@ class ScaleUpEvent(Base):
     id: Mapped[Key]
     scale_up_id: Mapped[int] = _child_of("scale_ups", index=True)
     at: Mapped[Time]
-    from_state: Mapped[GrowthState | None]
-    to_state: Mapped[GrowthState]
+    from_state: Mapped[ScaleUpState | None]
+    to_state: Mapped[ScaleUpState]
     message: Mapped[str]
 
     scale_up: Mapped[ScaleUp] = relationship()
@@ -268,12 +272,14 @@ class MarkChange(Work):
     node_uid: Mapped[str] = mapped_column(unique=True)
     node_group: Mapped[str]
     action: Mapped[MarkAction]
-    # Drains planned at or after its creation evict nothing until it is done.
+    # Drains planned at or after its creation evict nothing for as long as the row exists.
     urgent: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Time]
 
 
 class NodeGroup(Base):
+    """A group's bounds as the loop last read them, its lock, and the times that cooldowns count from."""
+
     __tablename__ = "node_groups"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -284,7 +290,7 @@ class NodeGroup(Base):
     gpu_name: Mapped[str] = mapped_column(default="")
     lock_token: Mapped[str] = mapped_column(default="")
     lock_expires_at: Mapped[Time] = mapped_column(default=0.0)
-    # No other change is sent before then, since the last may still land.
+    # No other change is sent before then, since the last may still take effect.
     settles_at: Mapped[Time] = mapped_column(default=0.0)
     changed_at: Mapped[Time] = mapped_column(default=0.0)
     grown_at: Mapped[Time | None]
@@ -294,8 +300,8 @@ class NodeGroup(Base):
     backoff_until: Mapped[Time | None]
 
 
-class NodeSetback(Base):
-    """How often a node's deletion failed or was cancelled. The row goes with the node."""
+class NodeBackoff(Base):
+    """How often a node's deletion failed or was cancelled by an operator. The row goes with the node."""
 
     __tablename__ = "node_setbacks"
 
@@ -337,7 +343,7 @@ class Installation(Base):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     cluster_uid: Mapped[str | None]
     paused: Mapped[bool]
-    growth_paused: Mapped[bool]
+    scale_up_paused: Mapped[bool] = mapped_column("growth_paused")
 
 
 class Counter(Base):

@@ -29,7 +29,7 @@ def create_placed(api: Api, owner: Object, nodes: Sequence[str], *, controllers_
 def _await_seen_by_controllers(api: Api, app: str, namespace: str, count: int) -> None:
     # An owner that got ahead of its pods would make others in their place. All controllers share one cache of pods,
     # and a budget's status shows how many that holds.
-    probe = manifests.budget(f"{app}-probe", namespace, app, {"minAvailable": 0})
+    probe = manifests.pdb(f"{app}-probe", namespace, app, {"minAvailable": 0})
     path = f"{collection_path(probe)}/{app}-probe"
     api.create(probe)
     until(lambda: api.get(path)["status"]["expectedPods"] == count, f"the controllers to see the pods of {app}")

@@ -54,7 +54,7 @@ def controller(kind: str, name: str, namespace: str, replicas: int, template: Ob
     }
 
 
-def budget(name: str, namespace: str, app: str, limits: Object) -> Object:
+def pdb(name: str, namespace: str, app: str, limits: Object) -> Object:
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",

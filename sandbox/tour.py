@@ -31,7 +31,7 @@ def build(world: World) -> None:
     busy = dice.sample(nodes, len(nodes) * 5 // 6)
     for app, millicores in _MILLICORES.items():
         world.app(app, dice.sample(busy, len(busy) * 2 // 3), pod_spec(millicores, 2 * millicores))
-    world.budget("api", maxUnavailable="25%")
+    world.pdb("api", maxUnavailable="25%")
     world.app("ledger", busy[:1], pod_spec(100), annotations={keys.SAFE_TO_EVICT: "false"})
     world.patch_node(busy[1], {"metadata": {"annotations": {keys.SCALE_DOWN_DISABLED: "true"}}})
     world.app(RUSH_APP, 0, pod_spec(1900, 2048), kind="Deployment")

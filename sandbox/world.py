@@ -127,12 +127,12 @@ class World:
             if spec.get("tolerations") == manifests.TOLERATE_ALL and not spec.keys() & {"nodeSelector", "affinity"}:
                 self.until(covers_every_node, f"a pod of {name} on every node")
 
-    def budget(self, app: str, *, name: str = "", namespace: str = "default", **limits: object) -> None:
+    def pdb(self, app: str, *, name: str = "", namespace: str = "default", **limits: object) -> None:
         """Create or change a PodDisruptionBudget; `limits` are the fields of its spec, such as maxUnavailable=1."""
-        budget = manifests.budget(name or app, namespace, app, limits)
-        path = f"{collection_path(budget)}/{name or app}"
+        pdb = manifests.pdb(name or app, namespace, app, limits)
+        path = f"{collection_path(pdb)}/{name or app}"
         apply = {"Content-Type": "application/apply-patch+yaml"}
-        generation = self.api.request("PATCH", f"{path}?fieldManager=sandbox", budget, apply)["metadata"]["generation"]
+        generation = self.api.request("PATCH", f"{path}?fieldManager=sandbox", pdb, apply)["metadata"]["generation"]
 
         def counted() -> bool:
             status = self.api.get(path)["status"]

@@ -1,4 +1,4 @@
-"""The loop of one worker: its cache and lease, and the decision whether a tick runs a pass."""
+"""The loop of one worker process: its cache and lease, and the decision whether a tick makes it run."""
 
 import logging
 import threading
@@ -9,18 +9,17 @@ from typing import Any
 from ebbtide.cluster import kinds
 from ebbtide.cluster.cache import Cache
 from ebbtide.errors import EbbtideError
-from ebbtide.planner.model import Stage
 from ebbtide.planner.reasons import Code
 from models import loops
-from scheduler.cycle import Cycle, Pass
-from scheduler.lease import Lease
-from scheduler.nudges import Nudges
-from scheduler.signals.activity import Activity
-from scheduler.signals.starting import start_signals
+from scheduler.drain_wakeups import DrainWakeups
+from scheduler.leadership.database_lease import DatabaseLease
+from scheduler.observability.activity import Activity
+from scheduler.observability.starting import start_observability
+from scheduler.reconcile.run_once import LoopResult, Reconciler
 from scheduler.triggers import Triggers
-from workers import messages
-from workers.queues import Task
-from workers.runtime import Runtime
+from workers.engine import dispatch
+from workers.engine.queues import Task
+from workers.engine.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +28,29 @@ _MOST_HOPS = 2
 
 
 class Loop:
+    """Runs the reconciler when beat, a trigger or a worker asks, and passes on what its watches see."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._settings = runtime, runtime.own_settings
         self._triggers = Triggers(lambda: self._lease.held and not self._cache.trouble())
-        self._nudges = Nudges(runtime.database)
+        self._wakeups = DrainWakeups(runtime.database)
         self._cache: Cache = Cache(runtime.client, self._settings, self._saw)
-        self._lease: Lease = Lease(runtime, self._may_hold_lease, lambda: self._triggers.want("gained the lease"))
-        self._cycle = Cycle(runtime, self._cache, self._lease)
+        self._lease: DatabaseLease = DatabaseLease(
+            runtime, self._may_hold_lease, lambda: self._triggers.want("gained the lease")
+        )
+        self._reconciler = Reconciler(runtime, self._cache, self._lease)
         self._activity = Activity(self._settings, self._lease)
         self._running = threading.Lock()
         self._began = -float("inf")
-        # The database's time when the last pass began to read.
+        # The database's time when the last run began to read.
         self._read_at = 0.0
-        self._has_waiting_nodes = self._awaits_landings = False
+        self._has_waiting_nodes = self._awaits_scheduling = False
         self._warnings: list[str] = []
 
     def start(self) -> None:
-        for part in (self._cache, self._lease, self._triggers, self._nudges):
+        for part in (self._cache, self._lease, self._triggers, self._wakeups):
             part.start()
-        start_signals(self._runtime, self._lease, self._activity)
+        start_observability(self._runtime, self._lease, self._activity)
 
     def stop(self) -> None:
         self._cache.stop()
@@ -57,13 +60,13 @@ class Loop:
         """`requested_at` is None from beat, 0 from this loop's triggers, and else the time of a worker's change."""
         if not self._lease.held:
             if hops < _MOST_HOPS:
-                messages.send(Task.LOOP, requested_at, only_freed_slots, hops + 1, label="passed on", expires=5)
+                dispatch.send(Task.LOOP, requested_at, only_freed_slots, hops + 1, label="passed on", expires=5)
             return
         if requested_at and requested_at >= self._read_at and (self._has_waiting_nodes or not only_freed_slots):
             self._triggers.want("a worker's change")
         # With two beats, or a loop that just ran, a tick can come early.
         is_scan = requested_at is None and time.monotonic() - self._began >= self._settings.scan_interval / 2
-        if is_scan and self._settings.frequent_loops_enabled and not self._triggers.is_rested():
+        if is_scan and self._settings.frequent_loops_enabled and not self._triggers.is_past_min_gap():
             self._triggers.want("a scan")
             is_scan = False
         if (is_scan or self._triggers.is_due()) and self._running.acquire(blocking=False):
@@ -76,7 +79,7 @@ class Loop:
         self._began = time.monotonic()
         self._triggers.loop_began()
         try:
-            self._follow_up(self._activity.watch(self._cycle.run))
+            self._follow_up(self._activity.watch(self._reconciler.run))
         except Exception as error:
             log.warning("no plan: %s", error, exc_info=not isinstance(error, EbbtideError))
             self._record_error(str(error) or type(error).__name__)
@@ -85,21 +88,21 @@ class Loop:
         finally:
             self._triggers.loop_ended(time.monotonic() - self._began)
 
-    def _follow_up(self, done: Pass) -> None:
-        plan, reading = done.plan, done.reading
-        self._read_at, self._has_waiting_nodes = reading.began_at, bool(plan.waiting) and not self._settings.dry_run
-        draining = [each.node_name for each in reading.flight.departures if each.stage is Stage.DRAINING]
-        self._nudges.follow([*draining, *(verdict.node.name for verdict in plan.start)], plan.held)
-        is_crowded = any(reason.code is Code.PODS_LANDING for verdict in plan.waiting for reason in verdict.reasons)
-        self._awaits_landings = bool(plan.held or is_crowded) and not self._settings.dry_run
+    def _follow_up(self, done: LoopResult) -> None:
+        plan, inputs = done.plan, done.inputs
+        self._read_at, self._has_waiting_nodes = inputs.began_at, bool(plan.waiting) and not self._settings.dry_run
+        draining = [each.node_name for each in inputs.in_flight.deletions if each.stage.is_draining]
+        self._wakeups.follow([*draining, *(verdict.node.name for verdict in plan.start)], plan.deferred)
+        is_crowded = any(reason.code is Code.WAITING_FOR_PODS for verdict in plan.waiting for reason in verdict.reasons)
+        self._awaits_scheduling = bool(plan.deferred or is_crowded) and not self._settings.dry_run
         for warning in plan.warnings:
             if warning not in self._warnings:
                 log.warning("%s", warning)
         self._warnings = plan.warnings
         if done.changed:
             self._want("the last loop changed something")
-        if self._settings.frequent_loops_enabled and plan.due is not None and plan.due > reading.at:
-            self._triggers.set_timer(plan.due - reading.at - (time.monotonic() - reading.monotonic) + 0.02)
+        if self._settings.frequent_loops_enabled and plan.due is not None and plan.due > inputs.at:
+            self._triggers.set_timer(plan.due - inputs.at - (time.monotonic() - inputs.monotonic) + 0.02)
 
     def _want(self, why: str) -> None:
         if self._settings.frequent_loops_enabled:
@@ -111,18 +114,18 @@ class Loop:
                 loop.error = error
 
     def _may_hold_lease(self) -> bool:
-        """A pass that hangs gives the lease up, so that another loop can take over."""
+        """A run that hangs gives the lease up, so that another loop can take over."""
         return not self._running.locked() or time.monotonic() - self._began < self._settings.max_inactivity
 
     def _saw(self, kind: kinds.Kind, before: Any, after: Any) -> None:
         if kind is kinds.POD:
-            self._nudges.saw_pod(before, after)
+            self._wakeups.saw_pod(before, after)
             is_new = after and after.unschedulable and not (before and before.unschedulable and before.uid == after.uid)
             if is_new and self._settings.frequent_loops_enabled:
                 self._triggers.saw_unschedulable_pod()
-            elif self._awaits_landings and before and after and after.node_name and not before.node_name:
+            elif self._awaits_scheduling and before and after and after.node_name and not before.node_name:
                 self._want("a pod has landed")
-        elif kind is kinds.BUDGET and before and after and after.allowed > before.allowed:
-            self._nudges.saw_budget_refill(after.namespace, after.name)
+        elif kind is kinds.PDB and before and after and after.allowed > before.allowed:
+            self._wakeups.saw_pdb_allow_more(after.namespace, after.name)
             if self._has_waiting_nodes:
                 self._want("a budget refilled")

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from ebbtide.cluster.client import connect
-from ebbtide.planner.rebalance.policy import read_policy
+from ebbtide.descheduler.policy_file import read_policy
 from ebbtide.providers.registry import open_provider
 from ebbtide.settings import Settings, locations
 from models import loops

@@ -1,6 +1,6 @@
-"""Settling all open work and lifting all our marks, whether or not the rest of ebbtide still runs.
+"""Settles all open work and lifts all our marks, whether or not the rest of ebbtide still runs.
 
-This takes the part of a paused loop and of its workers, with their own steps, claims and checks. It needs no Redis,
+This plays the part of a paused loop and of its workers, with their own steps, claims and checks. It needs no Redis,
 and it holds the lease in SQL whenever no loop does.
 """
 
@@ -8,7 +8,7 @@ import dataclasses
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -18,36 +18,33 @@ from ebbtide.cluster import api, kinds, marks
 from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Node
 from ebbtide.errors import EbbtideError
-from ebbtide.planner.model import Fleet, Plan, Verdict
+from ebbtide.planner.inputs import NodeGroups
+from ebbtide.planner.results import Plan, Verdict
 from ebbtide.providers.base import ProviderError
 from ebbtide.settings import Settings
 from models import actions, deletions, loops, scale_ups, timeline
 from models.database import Database, Transaction
-from models.states import REVOCABLE, GrowthState, Mode, Phase, State
+from models.states import CANCELLABLE, Mode, Phase, ScaleUpState, State
 from models.tables import Eviction, Loop, MarkChange, OperatorAction
-from scheduler import dry_run, increases, mark_changes
-from scheduler.fleet import FleetReader
-from scheduler.lease import Lease
-from workers import claims, confirm, grow, marking, messages, rebalance, rollback, sweep, take_back
-from workers.queues import Task
-from workers.runtime import Runtime
+from scheduler.leadership.database_lease import DatabaseLease
+from scheduler.reconcile import dry_run, sync_taints, track_scale_ups
+from scheduler.reconcile.read_groups import NodeGroupReader
+from workers.engine import claims, dispatch, sweeper
+from workers.engine.queues import Task
+from workers.engine.runtime import Runtime
+from workers.tasks import STEPS
 
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
 _SURVEY_RETRIES = 2
 # None of these taints, evicts or deletes while ebbtide is paused.
-_STEPS: dict[Task, Callable[[Runtime, messages.Refs], None]] = {
-    Task.CONFIRM: confirm.confirm,
-    Task.ROLL_BACK: rollback.roll_back,
-    Task.MARK: marking.mark,
-    Task.GROW: grow.grow,
-    Task.TAKE_BACK: take_back.take_back,
-    Task.REBALANCE: rebalance.rebalance,
-}
+_ALLOWED = (Task.CONFIRM, Task.ROLL_BACK, Task.MARK, Task.RESIZE, Task.CLEAN_UP, Task.REBALANCE)
 
 
 @dataclass(frozen=True)
 class Leftover:
+    """Something that standing down could not settle."""
+
     subject: str
     why: str
     # A node whose instance is going keeps its marks to the end, and nobody need do anything.
@@ -61,17 +58,17 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
     with database.write() as tx:
         record = actions.pause(tx, by, growth=True, action="stand-down")
         actions.withdraw_requests(tx, by)
-        _call_off(tx, by)
+        _cancel_all(tx, by)
         if not loops.leased(tx, Mode.DRY_RUN):
             dry_run.end(tx)
-        # A soft taint that a worker is setting right now can land until its claim ends.
+        # A soft taint that a worker is setting right now can take effect until its claim ends.
         quiet_at = tx.now + (claims.CLAIM_SECONDS if loops.leased(tx) else 0)
         loop = tx.session.get(Loop, Mode.LIVE) or tx.session.get(Loop, Mode.DRY_RUN)
     settings = settings.with_policy(loop.policy) if loop else settings
     # Cluster Autoscaler's Lease is not needed to undo, and may have been handed back already.
     settings = dataclasses.replace(settings, leader_elect=False, dry_run=False)
     try:
-        left = _Closer(Runtime(settings), by).settle(quiet_at, time.monotonic() + seconds)
+        left = _StandDown(Runtime(settings), by).settle(quiet_at, time.monotonic() + seconds)
     except EbbtideError as error:
         _record_result(database, record, f"it could not finish: {error}")
         raise EbbtideError(f"work is not settled yet, so stand down again: {error}") from error
@@ -84,27 +81,27 @@ def _record_result(database: Database, record: OperatorAction, result: str) -> N
         tx.session.get_one(OperatorAction, record.id).result += f"; {result}"
 
 
-def _call_off(tx: Transaction, by: actions.Signature) -> None:
+def _cancel_all(tx: Transaction, by: actions.Signature) -> None:
     for row in deletions.open_rows(tx):
-        if row.state in REVOCABLE:
-            deletions.interrupt(tx, row, by.says("stood down"), by.actor)
+        if row.state in CANCELLABLE:
+            deletions.cancel(tx, row, by.says("stood down"), by.actor)
         elif row.phase is Phase.QUEUED and not (row.claimed and (row.next_step_at or 0) > tx.now):
             # Its last call has settled and left the instance running. The rollback asks the provider again.
             deletions.roll_back(tx, row, by.says("stood down"), actor=by.actor)
             deletions.fence(row)
 
 
-class _Closer:
+class _StandDown:
     def __init__(self, runtime: Runtime, by: actions.Signature) -> None:
         self._runtime, self._by, self._settings = runtime, by, runtime.own_settings
         self._provider = runtime.provider(self._settings)
-        self._lease = Lease(runtime, lambda: True, lambda: None)
+        self._lease = DatabaseLease(runtime, lambda: True, lambda: None)
 
     def settle(self, quiet_at: float, deadline: float) -> list[Leftover]:
         cluster_uid = self._runtime.cluster_uid
         with self._runtime.database.read() as tx:
             loops.require_cluster(tx, cluster_uid)
-        messages.stop_sending()
+        dispatch.stop_sending()
         self._lease.start()
         try:
             surveyed = -math.inf
@@ -122,18 +119,18 @@ class _Closer:
     def _take_steps(self) -> float:
         """Whichever worker claims a step first takes it. Returns the database's time."""
         with self._runtime.database.write() as tx:
-            if not (tx.installation.paused and tx.installation.growth_paused):
+            if not (tx.installation.paused and tx.installation.scale_up_paused):
                 raise EbbtideError("somebody ran `ebbtide resume`")
-            _call_off(tx, self._by)
-            due = sweep.overdue(tx)
-        chunks: dict[tuple[Task, str, int], messages.Refs] = defaultdict(list)
+            _cancel_all(tx, self._by)
+            due = sweeper.overdue(tx)
+        chunks: dict[tuple[Task, str, int], dispatch.Refs] = defaultdict(list)
         for row in due:
-            task = messages.task_for(row)
-            alone = row.id if task in (Task.GROW, Task.TAKE_BACK) else 0
+            task = dispatch.task_for(row)
+            alone = row.id if task in (Task.RESIZE, Task.CLEAN_UP) else 0
             chunks[task, row.node_group, alone].append([row.id, row.version])
         for (task, _, _), refs in chunks.items():
-            if task in _STEPS:
-                _STEPS[task](self._runtime, refs)
+            if task in _ALLOWED:
+                STEPS[task](self._runtime, refs)
         return tx.now
 
     def _survey_patiently(self) -> list[Leftover]:
@@ -147,17 +144,19 @@ class _Closer:
         """Reads as the loop does (SQL, then the cloud, then the cluster), and orders the lifting of stray marks."""
         runtime, provider = self._runtime, self._provider
         with runtime.database.read() as tx:
-            provisioning = {row.id for row in scale_ups.open_rows(tx) if row.state is GrowthState.PROVISIONING}
+            provisioning = {row.id for row in scale_ups.open_rows(tx) if row.state is ScaleUpState.PROVISIONING}
         settled_before = tx.now - provider.settle_seconds
         groups = provider.groups(fresh=True)
         nodes: list[Node] = api.list_all(runtime.client, kinds.NODE)
-        fleet = FleetReader(provider).fleet(groups, nodes)
+        node_groups = NodeGroupReader(provider).node_groups(groups, nodes)
         with runtime.database.write() as tx:
             if self._lease.held:
-                increases.follow(tx, provisioning, fleet, nodes, self._settings, settled_before)
+                track_scale_ups.follow(tx, provisioning, node_groups, nodes, self._settings, settled_before)
             idle = Plan(verdicts=[Verdict(node=node) for node in nodes])
-            mark_changes.order(tx, idle, fleet, self._settings, set(), provider.call_seconds + provider.settle_seconds)
-            return [*_open_work(tx), *_marked_nodes(tx, nodes, fleet)]
+            sync_taints.sync(
+                tx, idle, node_groups, self._settings, set(), provider.call_seconds + provider.settle_seconds
+            )
+            return [*_open_work(tx), *_marked_nodes(tx, nodes, node_groups)]
 
 
 def _open_work(tx: Transaction) -> Iterator[Leftover]:
@@ -168,23 +167,25 @@ def _open_work(tx: Transaction) -> Iterator[Leftover]:
         # A stuck one gets one more look at the provider, if it is due for one.
         is_moving = row.state is not State.STUCK or (row.next_step_at or 0) <= tx.now
         yield Leftover(f"node {row.node_name}", why, is_moving=is_moving)
-    for increase in scale_ups.open_rows(tx):
-        why = f"scale-up {increase.id} is {increase.state}, with {len(increase.registered)} of {increase.delta} nodes"
-        yield Leftover(f"group {increase.node_group}", why, is_moving=True)
-    for shed in tx.session.scalars(select(Eviction).where(Eviction.next_step_at.is_not(None))):
-        yield Leftover(f"pod {shed.namespace}/{shed.pod_name}", f"its eviction is {shed.state}", is_moving=True)
+    for scale_up in scale_ups.open_rows(tx):
+        why = f"scale-up {scale_up.id} is {scale_up.state}, with {len(scale_up.registered)} of {scale_up.delta} nodes"
+        yield Leftover(f"group {scale_up.node_group}", why, is_moving=True)
+    for eviction in tx.session.scalars(select(Eviction).where(Eviction.next_step_at.is_not(None))):
+        yield Leftover(
+            f"pod {eviction.namespace}/{eviction.pod_name}", f"its eviction is {eviction.state}", is_moving=True
+        )
 
 
-def _marked_nodes(tx: Transaction, nodes: Sequence[Node], fleet: Fleet) -> Iterator[Leftover]:
-    departing = {row.node_uid for row in deletions.open_rows(tx)}
+def _marked_nodes(tx: Transaction, nodes: Sequence[Node], node_groups: NodeGroups) -> Iterator[Leftover]:
+    being_deleted = {row.node_uid for row in deletions.open_rows(tx)}
     ordered = set(tx.session.scalars(select(MarkChange.node_uid)))
     for node in nodes:
-        if node.uid in departing or not (ours := marks.claimed(node)):
+        if node.uid in being_deleted or not (ours := marks.owned(node)):
             continue
         subject, keeps = f"node {node.name}", f"keeps its marks ({', '.join(sorted(ours))})"
         if node.uid in ordered:
             yield Leftover(subject, f"{keeps}, which have not been lifted yet", is_moving=True)
-        elif node.name in fleet.dying or _was_deleted(tx, node):
+        elif node.name in node_groups.dying or _was_deleted(tx, node):
             yield Leftover(subject, f"{keeps}, as its instance is going or gone", needs_attention=False)
         else:
             yield Leftover(subject, f"{keeps}, as no readable group lists its instance, which may be shutting down")

@@ -8,10 +8,10 @@ from celery import signals
 
 from ebbtide.settings.environment import from_environment
 from scheduler.loop import Loop
-from workers import runtime
-from workers.app import app
-from workers.queues import LOOP, Task
-from workers.sweep import SWEEP_SECONDS
+from workers.engine import runtime
+from workers.engine.app import app
+from workers.engine.queues import LOOP, Task
+from workers.engine.sweeper import SWEEP_SECONDS
 
 _loop: Loop | None = None
 

@@ -5,20 +5,23 @@ import threading
 import time
 from collections.abc import Callable
 
-from workers import messages
-from workers.queues import Task
+from workers.engine import dispatch
+from workers.engine.queues import Task
 
-# A burst of pods is planned for once it pauses this long, or has lasted for the patience.
+# A burst of unschedulable pods starts a loop once it pauses this long, or has lasted as long as the patience.
+# That doubles while pods keep coming, so that one scale-up covers more of them.
 _QUIET_SECONDS = 0.25
 _LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 4.0
 # A tick that started no loop by then was lost, or went to a loop that stands by.
 _RESEND_SECONDS = 1.0
-# After a pass the loop rests, so that it leaves the processor to the workers. Timers and pending pods cut it short.
-_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.2, 5.0
-_RESTS_A_PASS, _RESTS_A_PASS_FOR_TIMERS, _RESTS_A_PASS_WITH_PODS = 3.0, 1.0, 0.5
+# The gap between runs leaves the processor to the workers. It is a multiple of the last run's time, within bounds.
+_LEAST_GAP_SECONDS, _MOST_GAP_SECONDS = 0.2, 5.0
+_GAP, _GAP_FOR_TIMERS, _GAP_FOR_PODS = 3.0, 1.0, 0.5
 
 
 class Triggers:
+    """Collects reasons to run the loop, and sends it a tick when the first of them is due."""
+
     def __init__(self, can_run: Callable[[], bool]) -> None:
         self._can_run = can_run
         self._changed = threading.Condition()
@@ -26,7 +29,7 @@ class Triggers:
         self._timer = math.inf
         self._burst_began, self._last_pod = math.inf, math.inf
         self._patience = _LEAST_PATIENCE
-        self._ended_at = self._pass_seconds = self._resend_at = 0.0
+        self._ended_at = self._run_seconds = self._resend_at = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="triggers", daemon=True).start()
@@ -53,9 +56,9 @@ class Triggers:
         with self._changed:
             return time.monotonic() >= self._due_at()
 
-    def is_rested(self) -> bool:
+    def is_past_min_gap(self) -> bool:
         with self._changed:
-            return time.monotonic() >= self._rested_at(_RESTS_A_PASS)
+            return time.monotonic() >= self._gap_ends_at(_GAP)
 
     def loop_began(self) -> None:
         with self._changed:
@@ -63,21 +66,21 @@ class Triggers:
             self._patience = min(2 * self._patience, _MOST_PATIENCE) if still_arriving else _LEAST_PATIENCE
             self._wanted_at = self._timer = self._burst_began = self._last_pod = self._ended_at = math.inf
 
-    def loop_ended(self, pass_seconds: float) -> None:
+    def loop_ended(self, run_seconds: float) -> None:
         with self._changed:
-            self._ended_at, self._pass_seconds, self._resend_at = time.monotonic(), pass_seconds, 0.0
+            self._ended_at, self._run_seconds, self._resend_at = time.monotonic(), run_seconds, 0.0
             self._changed.notify()
 
     def _due_at(self) -> float:
         for_pods = min(self._last_pod + _QUIET_SECONDS, self._burst_began + self._patience)
         return min(
-            max(self._wanted_at, self._rested_at(_RESTS_A_PASS)),
-            max(self._timer, self._rested_at(_RESTS_A_PASS_FOR_TIMERS)),
-            max(for_pods, self._rested_at(_RESTS_A_PASS_WITH_PODS)),
+            max(self._wanted_at, self._gap_ends_at(_GAP)),
+            max(self._timer, self._gap_ends_at(_GAP_FOR_TIMERS)),
+            max(for_pods, self._gap_ends_at(_GAP_FOR_PODS)),
         )
 
-    def _rested_at(self, rests_a_pass: float) -> float:
-        return self._ended_at + min(max(rests_a_pass * self._pass_seconds, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
+    def _gap_ends_at(self, multiple: float) -> float:
+        return self._ended_at + min(max(multiple * self._run_seconds, _LEAST_GAP_SECONDS), _MOST_GAP_SECONDS)
 
     def _run(self) -> None:
         while True:
@@ -89,4 +92,4 @@ class Triggers:
                 why = "a timer ran out" if self._timer <= time.monotonic() else "unschedulable pods"
                 why = why if self._wanted_at == math.inf else self._why
             if ready:
-                messages.send(Task.LOOP, 0.0, label=why, expires=5)
+                dispatch.send(Task.LOOP, 0.0, label=why, expires=5)

@@ -1,5 +1,5 @@
 """Where ``celery -A workers`` looks for the app."""
 
-from workers.app import app
+from workers.engine.app import app
 
 __all__ = ["app"]

@@ -10,13 +10,12 @@ from typing import TypeVar
 from ebbtide.cluster import api
 from ebbtide.cluster.api import Answer, EvictionReply
 from ebbtide.cluster.objects import Pod
-from ebbtide.planner.leaving import eviction_rank
+from ebbtide.planner.eviction_rules import eviction_rank
 from models import evictions
 from models.database import Transaction
-from models.states import EvictionReason, EvictionState
+from models.states import TAKEN_EFFECT, EvictionReason, EvictionState
 from models.tables import Deletion, Eviction
-from workers import drain_limits
-from workers.claims import Claim, Withheld
+from workers.engine.claims import Claim, NotSent
 
 C = TypeVar("C", Deletion, Eviction)
 # An eviction, and the ID of the claimed row that it is done for.
@@ -24,7 +23,7 @@ Job = tuple[int, Eviction]
 # One node's evictions, rank by rank.
 Ranks = list[list[Job]]
 
-_BUDGET = re.compile(r"The disruption budget (\S+)")
+_PDB_NAME = re.compile(r"The disruption budget (\S+)")
 _STATES = {
     Answer.EVICTED: EvictionState.EVICTED,
     Answer.GONE: EvictionState.GONE,
@@ -42,7 +41,7 @@ def by_rank(owner_id: int, pods: Sequence[tuple[Pod, Eviction]]) -> Ranks:
 def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
     """Sends the nodes side by side. Each rank is answered before its node's next is sent.
 
-    A budget's refusal holds up nothing. Any other, or silence, leaves that node's later ranks for another step.
+    A PDB's refusal holds up nothing. Any other refusal, or no answer, leaves that node's later ranks for another step.
     The rows are changed in place.
     """
     remaining = [list(ranks) for ranks in nodes if ranks]
@@ -66,8 +65,8 @@ def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
 
 
 def _record_intents(tx: Transaction, claim: Claim[C], jobs: list[Job]) -> list[tuple[Job, EvictionState]]:
-    mandate = claim.runtime.mandate(tx) if jobs else None
-    if mandate is None or mandate.paused:
+    config = claim.runtime.leader_config(tx) if jobs else None
+    if config is None or config.paused:
         return []
     intents = [(job, job[1].state) for job in jobs]
     for (_, row), _ in intents:
@@ -82,21 +81,21 @@ def _send(claim: Claim[C], job: Job) -> EvictionReply:
     def check() -> None:
         claim.check(owner_id)
         # The heartbeat keeps this current while a long rank waits on the rate limit.
-        if claim.mandate.paused:
-            raise Withheld("ebbtide was paused")
+        if claim.config.paused:
+            raise NotSent("ebbtide was paused")
 
     return api.evict(claim.runtime.client, row.namespace, row.pod_name, row.pod_uid, row.grace_seconds, check)
 
 
 def _record_reply(tx: Transaction, row: Eviction, before: EvictionState, sent: Future[EvictionReply]) -> None:
-    if isinstance(sent.exception(), Withheld):
-        row.attempts, row.budget = row.attempts - 1, ""
+    if isinstance(sent.exception(), NotSent):
+        row.attempts, row.pdb = row.attempts - 1, ""
         _store(tx, row, before)
         return
     reply = EvictionReply(Answer.UNKNOWN, str(sent.exception())) if sent.exception() else sent.result()
     if reply.message:
-        budget = _BUDGET.match(reply.message)
-        row.error, row.budget = reply.message, budget[1] if budget else ""
+        pdb = _PDB_NAME.match(reply.message)
+        row.error, row.pdb = reply.message, pdb[1] if pdb else ""
     # The pod is gone because the request before this one, which got no answer, took effect.
     was_ours = reply.answer is Answer.GONE and before is EvictionState.REQUESTED
     _store(tx, row, EvictionState.EVICTED if was_ours else _STATES.get(reply.answer, EvictionState.REQUESTED))
@@ -115,15 +114,4 @@ def _store(tx: Transaction, row: Eviction, state: EvictionState) -> None:
 
 
 def _holds_up_others(row: Eviction) -> bool:
-    done = row.state in (EvictionState.EVICTED, EvictionState.GONE)
-    return not done and not (row.state is EvictionState.REFUSED and row.budget)
-
-
-def for_drain(claim: Claim[Deletion], row: Deletion, pod: Pod, reason: EvictionReason) -> Eviction:
-    """A record that is stored once its eviction is first sent."""
-    grace = drain_limits.grace_seconds(pod, claim.settings)
-    record = evictions.describe(pod, row.node_group, reason, grace, claim.now())
-    record.deletion_id = row.id
-    if grace < pod.shape.grace_seconds:
-        record.detail = f"its grace period of {pod.shape.grace_seconds} s was cut to {grace} s"
-    return record
+    return row.state not in TAKEN_EFFECT and not (row.state is EvictionState.REFUSED and row.pdb)

@@ -1,4 +1,4 @@
-"""Evictions that rebalance. Each gets one try; the next round plans afresh."""
+"""The step that evicts pods to rebalance. Each eviction gets one try; the next round plans afresh."""
 
 from collections import defaultdict
 from functools import partial
@@ -10,13 +10,14 @@ from models import deletions, evictions
 from models.database import Transaction
 from models.states import EvictionState
 from models.tables import Eviction
-from workers import claims, eviction
-from workers.messages import Refs
-from workers.runtime import Runtime
+from workers import eviction
+from workers.engine import claims
+from workers.engine.dispatch import Refs
+from workers.engine.runtime import Runtime
 
 
 def rebalance(runtime: Runtime, refs: Refs) -> None:
-    if not (claim := claims.take(runtime, lambda tx, _: claims.matching(tx, Eviction, refs))):
+    if not (claim := claims.take_named(runtime, Eviction, refs)):
         return
     with claim.running(_retry):
         by_node: dict[str, list[Eviction]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""The action tasks. Each hands its IDs to a plain function."""
+"""The step that each task runs. A step is a plain function that is handed IDs."""
 
 import logging
 from collections.abc import Callable
@@ -7,38 +7,29 @@ from typing import Any
 from redis import RedisError
 
 from ebbtide.errors import EbbtideError
-from workers import (
-    batcher,
-    confirm,
-    delete,
-    drain,
-    grow,
-    marking,
-    rebalance,
-    rollback,
-    runtime,
-    sweep,
-    taint,
-    take_back,
-)
-from workers.app import app
-from workers.queues import Task
+from workers import node_taints, rebalance
+from workers.engine import runtime, sweeper
+from workers.engine.app import app
+from workers.engine.queues import Task
+from workers.scale_down import batcher, confirm, delete, rollback, taint
+from workers.scale_down.drain import step as drain_step
+from workers.scale_up import cleanup, resize
 
 log = logging.getLogger(__name__)
 
-_STEPS: dict[Task, Callable[..., None]] = {
-    Task.MARK: marking.mark,
+STEPS: dict[Task, Callable[..., None]] = {
+    Task.MARK: node_taints.mark,
     Task.TAINT: taint.taint,
-    Task.DRAIN: drain.drain,
+    Task.DRAIN: drain_step.drain,
     Task.GATHER: batcher.gather,
     Task.FLUSH: batcher.flush,
     Task.DELETE: delete.delete,
     Task.CONFIRM: confirm.confirm,
     Task.ROLL_BACK: rollback.roll_back,
-    Task.GROW: grow.grow,
-    Task.TAKE_BACK: take_back.take_back,
+    Task.RESIZE: resize.resize,
+    Task.CLEAN_UP: cleanup.clean_up,
     Task.REBALANCE: rebalance.rebalance,
-    Task.SWEEP: sweep.sweep,
+    Task.SWEEP: sweeper.sweep,
 }
 
 
@@ -53,5 +44,5 @@ def _register(task: Task, step: Callable[..., None]) -> None:
     app.task(name=task.value, send_events=task is not Task.SWEEP)(run)
 
 
-for _task, _step in _STEPS.items():
+for _task, _step in STEPS.items():
     _register(_task, _step)

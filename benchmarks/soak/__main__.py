@@ -38,7 +38,7 @@ def build(world):
     world.daemonset("agent")
     for name, (kind, cpu) in APPS.items():
         world.app(name, 6, pod_spec(cpu), kind=kind, stop_seconds=1.5)
-        world.budget(name, maxUnavailable=3)
+        world.pdb(name, maxUnavailable=3)
     world.set_cloud_timeout(2)
     world.cloud.call_seconds, world.cloud.shutdown_seconds = 0.3, 1.0
 

@@ -284,7 +284,7 @@ class Faults:
         return False
 
     @fault(4)
-    def close_a_budget(self):
+    def exhaust_a_pdb(self):
         app = self.dice.choice(self.apps)
 
         def allow(count):

@@ -90,7 +90,7 @@ def _fill(world: World, room: dict[str, Shape], apps: Sequence[Shape], dice: ran
     for number, nodes in homes.items():
         world.app(f"app{number}", nodes, pod_spec(apps[number].millicores, apps[number].mebibytes))
         if number % 3 == 0:
-            world.budget(f"app{number}", maxUnavailable="25%")
+            world.pdb(f"app{number}", maxUnavailable="25%")
 
 
 WORKLOADS = {

@@ -97,9 +97,9 @@ def _bring_to_life(world: World) -> None:
         if len(world.running("agent")) < len(world.nodes) or not all(map(manifests.is_ready, world.pods.values())):
             return False
         owners = world.api.items("/apis/apps/v1/replicasets")
-        budgets = [budget["status"] for budget in world.api.items("/apis/policy/v1/poddisruptionbudgets")]
+        pdbs = [pdb["status"] for pdb in world.api.items("/apis/policy/v1/poddisruptionbudgets")]
         return all(owner["status"].get("readyReplicas", 0) == owner["spec"]["replicas"] for owner in owners) and all(
-            status["currentHealthy"] == status["expectedPods"] > 0 for status in budgets
+            status["currentHealthy"] == status["expectedPods"] > 0 for status in pdbs
         )
 
     world.until(is_calm, "the cluster to start", _LONGEST_SECONDS)

@@ -13,8 +13,8 @@ from cli.output import counted
 from ebbtide.cluster import api, kinds, permissions
 from ebbtide.cluster.client import Client, connect
 from ebbtide.cluster.objects import Node
+from ebbtide.descheduler.policy_file import read_policy
 from ebbtide.errors import EbbtideError
-from ebbtide.planner.rebalance.policy import read_policy
 from ebbtide.providers.base import Group, InstanceState, Provider, instance_key
 from ebbtide.providers.registry import open_provider
 from ebbtide.settings import Settings, locations
@@ -22,7 +22,7 @@ from models import actions, loops
 from models.overview import latest_report
 from models.states import Mode
 from models.tables import Loop
-from workers.broker import check_redis
+from workers.engine.broker import check_redis
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PROBE_SECONDS = 10.0

@@ -13,7 +13,7 @@ from ebbtide.cluster import kinds
 from ebbtide.cluster.client import ApiError, Client
 from ebbtide.cluster.objects import Node
 from ebbtide.settings import Settings
-from scheduler.mark_changes import has_foreign_taint
+from scheduler.reconcile.sync_taints import has_foreign_taint
 
 _KARPENTER_TAINT = "karpenter.sh/disrupted"
 _PAGE_SIZE = 250

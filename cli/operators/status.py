@@ -12,13 +12,13 @@ from ebbtide.settings import Settings
 from models import overview
 from models.overview import Overview
 from models.report import GroupReport
-from models.states import GrowthState, Mode, State
+from models.states import Mode, ScaleUpState, State
 from models.tables import Loop, ScaleUp
 
-_GROWTH_WAITS = {
-    GrowthState.PLANNED: "its cloud call",
-    GrowthState.CALLING: "the cloud's answer",
-    GrowthState.TAKING_BACK: "the cloud to take back what did not come",
+_SCALE_UP_WAITS = {
+    ScaleUpState.PLANNED: "its cloud call",
+    ScaleUpState.CALLING: "the cloud's answer",
+    ScaleUpState.CLEANING_UP: "the cloud to take back what did not come",
 }
 
 
@@ -44,11 +44,11 @@ def _cooldowns(seen: Overview) -> list[tuple[str, str, float]]:
     return [(group, cause, ends) for group, (cause, ends) in seen.report.cooldowns.items() if ends > seen.now]
 
 
-def _growth_waits_for(row: ScaleUp) -> str:
+def _scale_up_waits_for(row: ScaleUp) -> str:
     if row.dry_run:
         return "nothing: a dry run only records"
-    missing = row.delta - row.taken_back - len(row.registered)
-    return _GROWTH_WAITS.get(row.state) or f"{counted(missing, 'node')} to register"
+    missing = row.delta - row.cleaned_up - len(row.registered)
+    return _SCALE_UP_WAITS.get(row.state) or f"{counted(missing, 'node')} to register"
 
 
 def _as_json(seen: Overview) -> dict[str, object]:
@@ -68,7 +68,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
             for loop in seen.loops
         ],
         "paused": seen.paused,
-        "growth_paused": seen.growth_paused,
+        "growth_paused": seen.scale_up_paused,
         "pause": changes.as_json(seen.pause) if seen.pause else None,
         "healthy": seen.report.health.healthy,
         "pending_pods": seen.report.pending_pods,
@@ -99,7 +99,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
                 "dry_run": row.dry_run,
                 "add": row.delta,
                 "detail": row.detail,
-                "waiting_for": _growth_waits_for(row),
+                "waiting_for": _scale_up_waits_for(row),
                 "created_at": exact(row.created_at),
             }
             for row in seen.scale_ups
@@ -124,7 +124,7 @@ def _show_loops(screen: Screen, seen: Overview) -> None:
     for loop in seen.loops:
         _show_loop(screen, loop, seen.now)
     if seen.paused:
-        what = "Paused, growth too" if seen.growth_paused else "Paused (growth goes on)"
+        what = "Paused, growth too" if seen.scale_up_paused else "Paused (growth goes on)"
         pause = seen.pause
         since = f" since {stamp(pause.at)}, by {pause.actor}: {pause.reason or pause.action}" if pause else ""
         screen.line(Styled(what, "bold yellow"), since)
@@ -184,7 +184,7 @@ def _show_work(screen: Screen, seen: Overview) -> None:
     rows = [
         [
             *(row.id, row.node_group, row.delta, views.state(row.state, dry_run=row.dry_run)),
-            *(span(seen.now - row.created_at), _growth_waits_for(row)),
+            *(span(seen.now - row.created_at), _scale_up_waits_for(row)),
         ]
         for row in seen.scale_ups
     ]

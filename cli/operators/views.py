@@ -49,7 +49,7 @@ def eviction_json(row: Eviction) -> dict[str, object]:
         "attempts": row.attempts,
         "grace_seconds": row.grace_seconds,
         "error": row.error,
-        "budget": row.budget or None,
+        "budget": row.pdb or None,
     }
 
 

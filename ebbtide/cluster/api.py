@@ -97,8 +97,8 @@ def cached_pods(
 
 
 def volume_of(client: Client, namespace: str, claim_name: str) -> str:
-    claim = get(client, kinds.CLAIM, f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim_name}")
-    return str(claim.volume_name) if claim else ""
+    pvc = get(client, kinds.PVC, f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim_name}")
+    return str(pvc.volume_name) if pvc else ""
 
 
 def cordoned_by(client: Client, node_name: str) -> set[str]:

@@ -24,9 +24,9 @@ POD = Kind("Pod", "v1", "pods")
 NAMESPACE = Kind("Namespace", "v1", "namespaces")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
-BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
+PDB = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
 
-CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+PVC = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
 VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes")
 STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses")
 CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes")
@@ -41,7 +41,7 @@ JOB = Kind("Job", "batch/v1", "jobs")
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
 
 CONTROLLERS = (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, JOB, DAEMON_SET)
-STORAGE = (CLAIM, VOLUME, STORAGE_CLASS, CSI_NODE, CSI_DRIVER, STORAGE_CAPACITY, VOLUME_ATTACHMENT)
+STORAGE = (PVC, VOLUME, STORAGE_CLASS, CSI_NODE, CSI_DRIVER, STORAGE_CAPACITY, VOLUME_ATTACHMENT)
 # Everything that a plan needs from the whole cluster.
-WATCHED = (NODE, POD, BUDGET, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, *STORAGE)
+WATCHED = (NODE, POD, PDB, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, *STORAGE)
 BY_NAME = {kind.name: kind for kind in (*WATCHED, CONFIG_MAP)}

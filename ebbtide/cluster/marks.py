@@ -13,17 +13,19 @@ Patch = dict[str, Any]
 
 
 class Mark(StrEnum):
+    """As spelled in the annotation."""
+
     SOFT_TAINT = "soft-taint"
     HARD_TAINT = "hard-taint"
     CORDON = "cordon"
     LOAD_BALANCER_LABEL = "load-balancer-label"
 
 
-CLOSING = frozenset({Mark.HARD_TAINT, Mark.CORDON, Mark.LOAD_BALANCER_LABEL})
+FOR_DELETION = frozenset({Mark.HARD_TAINT, Mark.CORDON, Mark.LOAD_BALANCER_LABEL})
 _TAINTS = {Mark.SOFT_TAINT: (keys.SOFT_TAINT, "PreferNoSchedule"), Mark.HARD_TAINT: (keys.HARD_TAINT, "NoSchedule")}
 
 
-def claimed(node: Node) -> frozenset[Mark]:
+def owned(node: Node) -> frozenset[Mark]:
     """The marks that the annotation says are ours, whether or not somebody has lifted them since."""
     names = node.annotations.get(keys.OWN_MARKS, "").split(",")
     return frozenset(mark for mark in Mark if mark in names)
@@ -38,23 +40,23 @@ def carries(node: Node, mark: Mark) -> bool:
     return any(taint.key == _TAINTS[mark][0] for taint in node.taints)
 
 
-def is_closed_by_us(node: Node) -> bool:
-    return Mark.HARD_TAINT in claimed(node) and carries(node, Mark.HARD_TAINT)
+def is_tainted_by_us(node: Node) -> bool:
+    return Mark.HARD_TAINT in owned(node) and carries(node, Mark.HARD_TAINT)
 
 
 def adding(node: Node, marks: frozenset[Mark], now: float) -> Patch | None:
     """Adds those that the node lacks. One that it already has stays its maker's."""
     new = frozenset(mark for mark in marks if not carries(node, mark))
     taints = [Taint(key, effect, str(int(now))) for mark, (key, effect) in _TAINTS.items() if mark in new]
-    return _patch(node, new, [*node.taints, *taints], claimed(node) | new, on=True)
+    return _patch(node, new, [*node.taints, *taints], owned(node) | new, on=True)
 
 
 def removing(node: Node, marks: frozenset[Mark]) -> Patch | None:
-    """Removes these marks. The caller decides which are its to remove, usually by `claimed`."""
-    present = frozenset(mark for mark in marks if carries(node, mark) or mark in claimed(node))
+    """Removes these marks. The caller decides which are its to remove, usually by `owned`."""
+    present = frozenset(mark for mark in marks if carries(node, mark) or mark in owned(node))
     gone = {key for mark, (key, _) in _TAINTS.items() if mark in present}
     taints = [taint for taint in node.taints if taint.key not in gone]
-    return _patch(node, present, taints, claimed(node) - present, on=False)
+    return _patch(node, present, taints, owned(node) - present, on=False)
 
 
 def _patch(

@@ -147,7 +147,7 @@ class Pod(Struct, gc=False, kw_only=True):
     # Only those that speak to autoscalers and deschedulers.
     annotations: dict[str, str] = {}
     # The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
-    claims: tuple[str, ...] = ()
+    pvcs: tuple[str, ...] = ()
     phase: str = "Running"
     ready: bool = True
     ready_since: float = 0.0
@@ -165,12 +165,12 @@ class Pod(Struct, gc=False, kw_only=True):
         return f"{self.shape.namespace}/{self.name}"
 
     @property
-    def lasting_claims(self) -> tuple[str, ...]:
+    def lasting_pvcs(self) -> tuple[str, ...]:
         """Those that its replacement will mount too."""
-        return tuple(name for name in self.claims if not self.is_ephemeral(name))
+        return tuple(name for name in self.pvcs if not self.is_ephemeral(name))
 
-    def is_ephemeral(self, claim: str) -> bool:
-        return any(claim == f"{self.name}-{volume}" for volume in self.shape.ephemeral_volumes)
+    def is_ephemeral(self, pvc: str) -> bool:
+        return any(pvc == f"{self.name}-{volume}" for volume in self.shape.ephemeral_volumes)
 
     @property
     def finished(self) -> bool:
@@ -194,7 +194,7 @@ class Resource(Struct, gc=False, kw_only=True):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-class Budget(Resource, kw_only=True):
+class Pdb(Resource, kw_only=True):
     """A PodDisruptionBudget."""
 
     selector: Selector | None = None
@@ -237,7 +237,7 @@ class ConfigMap(Resource, kw_only=True):
     data: dict[str, str] = {}
 
 
-class Claim(Resource, kw_only=True):
+class Pvc(Resource, kw_only=True):
     """A PersistentVolumeClaim."""
 
     volume_name: str = ""
@@ -266,7 +266,7 @@ class Volume(Resource, kw_only=True):
     volume_mode: str = "Filesystem"
     size: int = 0
     # The key of the claim that it is bound to, or set aside for.
-    claim: str = ""
+    pvc: str = ""
     available: bool = False
 
 

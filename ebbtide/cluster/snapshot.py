@@ -7,14 +7,14 @@ from typing import Any
 from ebbtide.cluster import kinds
 from ebbtide.cluster.kinds import Kind
 from ebbtide.cluster.objects import (
-    Budget,
-    Claim,
     Controller,
     CsiDriver,
     CsiNode,
     Namespace,
     Node,
+    Pdb,
     Pod,
+    Pvc,
     StorageCapacity,
     StorageClass,
     Volume,
@@ -30,12 +30,12 @@ class Snapshot:
     pods: list[Pod] = field(default_factory=list)
     # The data of the ConfigMaps that were read, by "namespace/name".
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
-    budgets: list[Budget] = field(default_factory=list)
+    pdbs: list[Pdb] = field(default_factory=list)
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     priority_classes: dict[str, int] = field(default_factory=dict)
     # By the name of their kind. A kind that was not read is left out, and its pods are not taken for orphans.
     controllers: dict[str, dict[str, Controller]] = field(default_factory=dict)
-    claims: dict[str, Claim] = field(default_factory=dict)
+    pvcs: dict[str, Pvc] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     storage_classes: dict[str, StorageClass] = field(default_factory=dict)
     csi_nodes: dict[str, CsiNode] = field(default_factory=dict)
@@ -60,11 +60,11 @@ class Snapshot:
             nodes=list(objects.get(kinds.NODE, ())),
             pods=list(objects.get(kinds.POD, ())),
             config_maps={key: item.data for key, item in keyed(kinds.CONFIG_MAP).items() if not item.unreadable},
-            budgets=list(objects.get(kinds.BUDGET, ())),
+            pdbs=list(objects.get(kinds.PDB, ())),
             namespaces=keyed(kinds.NAMESPACE),
             priority_classes={c.name: c.value for c in objects.get(kinds.PRIORITY_CLASS, ()) if not c.unreadable},
             controllers={kind.name: keyed(kind) for kind in kinds.CONTROLLERS if kind in objects},
-            claims=keyed(kinds.CLAIM),
+            pvcs=keyed(kinds.PVC),
             volumes=keyed(kinds.VOLUME),
             storage_classes=keyed(kinds.STORAGE_CLASS),
             csi_nodes=keyed(kinds.CSI_NODE),

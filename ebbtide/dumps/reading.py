@@ -84,7 +84,7 @@ def _merge(new: _Found, found: _Found) -> None:
 
 def _warnings(found: _Found) -> list[str]:
     warnings = []
-    if not found.get(kinds.BUDGET):
+    if not found.get(kinds.PDB):
         warnings.append(
             "the dump has no PodDisruptionBudgets, so the plan may remove nodes that a budget would keep; "
             f"to include them, use `{DUMP_COMMAND}`"

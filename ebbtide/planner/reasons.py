@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from ebbtide.cluster.objects import Pdb, Pod
+
 
 class Code(StrEnum):
     NO_GROUP = "NoNodeGroup"
@@ -18,7 +20,7 @@ class Code(StrEnum):
     UTILIZED = "NotUnderutilized"
     STARTING = "NodeStarting"
     BEING_DELETED = "CurrentlyBeingDeleted"
-    RETURNING = "BeingGivenBack"
+    ROLLING_BACK = "BeingGivenBack"
     UNREADABLE = "Unreadable"
     CONTROLLER_NOT_FOUND = "ControllerNotFound"
     TOO_FEW_REPLICAS = "MinReplicasReached"
@@ -27,8 +29,8 @@ class Code(StrEnum):
     NOT_SAFE_TO_EVICT = "NotSafeToEvictAnnotation"
     AWAITS_COMPLETION = "AwaitingCompletion"
     LOCAL_STORAGE = "LocalStorageRequested"
-    BUDGET = "NotEnoughPdb"
-    SEVERAL_BUDGETS = "OverlappingPdbs"
+    PDB = "NotEnoughPdb"
+    OVERLAPPING_PDBS = "OverlappingPdbs"
     UNMODELLED = "UnmodelledConstraint"
     NO_PLACE = "NoPlaceToMovePods"
     TIGHT_FIT = "TightFit"
@@ -43,8 +45,8 @@ class Code(StrEnum):
     COOLDOWN = "Cooldown"
     PAUSED = "Paused"
     NO_SLOT = "WaitingForSlot"
-    BUDGET_REFILLING = "WaitingForPdb"
-    PODS_LANDING = "WaitingForPodsToLand"
+    WAITING_FOR_PDB = "WaitingForPdb"
+    WAITING_FOR_PODS = "WaitingForPodsToLand"
     DOES_NOT_FIT = "PodDoesNotFit"
     NO_TEMPLATE = "NoNodeTemplate"
     GROUP_MAXIMUM = "NodeGroupMaxSizeReached"
@@ -52,13 +54,15 @@ class Code(StrEnum):
     GROUP_BACKOFF = "NodeGroupBackoff"
     GROUP_UNHEALTHY = "NodeGroupUnhealthy"
     GROUP_RESIZING = "NodeGroupResizing"
-    GROWTH_PAUSED = "ScaleUpPaused"
+    SCALE_UP_PAUSED = "ScaleUpPaused"
     POD_TOO_NEW = "PodTooNew"
     PASSED_OVER = "FitsButStaysUnschedulable"
-    TEMPLATE_MISLED = "NewNodeDidNotFit"
+    TEMPLATE_MISMATCH = "NewNodeDidNotFit"
 
 
 class Reason(Struct, frozen=True, gc=False):
+    """One thing that keeps a node, or keeps a pod from getting one."""
+
     code: Code
     # Names the objects involved.
     message: str
@@ -66,10 +70,28 @@ class Reason(Struct, frozen=True, gc=False):
     subject: str = ""
 
 
+def workload(pod: Pod) -> str:
+    """The pod's controller, or the pod itself if it has none."""
+    owner = pod.shape.owner
+    return f"{owner.kind} {pod.shape.namespace}/{owner.name}" if owner else f"Pod {pod.key}"
+
+
+def about(pod: Pod, code: Code, what: str) -> Reason:
+    return Reason(code, f"pod {pod.key} {what}", workload(pod))
+
+
+def about_group(group: str, code: Code, what: str) -> Reason:
+    return Reason(code, f"node group {group} {what}", f"node group {group}")
+
+
+def about_pdb(pdb: Pdb, code: Code, what: str) -> Reason:
+    return Reason(code, f"PodDisruptionBudget {pdb.key} {what}", f"PodDisruptionBudget {pdb.key}")
+
+
 _ADVICE = {
-    Code.NO_GROUP: ("Put the node in a node group that ebbtide manages, if it should ever be removed."),
+    Code.NO_GROUP: "Put the node in a node group that ebbtide manages, if it should ever be removed.",
     Code.SCALE_DOWN_OFF: "Set --scale-down-enabled=true.",
-    Code.OPTED_OUT: ("Remove the node's cluster-autoscaler.kubernetes.io/scale-down-disabled annotation."),
+    Code.OPTED_OUT: "Remove the node's cluster-autoscaler.kubernetes.io/scale-down-disabled annotation.",
     Code.UNREADY_KEPT: "Repair the node, or set --scale-down-unready-enabled=true.",
     Code.CLUSTER_UNHEALTHY: (
         "Repair the unready nodes, or raise --max-total-unready-percentage or --ok-total-unready-count."
@@ -78,10 +100,10 @@ _ADVICE = {
     Code.GROUP_MINIMUM: "Lower the group's minimum size.",
     Code.GROUP_HELD: "End what holds the group, or remove the machine yourself.",
     Code.CLUSTER_MINIMUM: "Lower the minimum in --cores-total or --memory-total.",
-    Code.UTILIZED: ("Lower its pods' requests, or raise --scale-down-utilization-threshold (or its GPU counterpart)."),
+    Code.UTILIZED: "Lower its pods' requests, or raise --scale-down-utilization-threshold (or its GPU counterpart).",
     Code.STARTING: "Wait until it is ready. After --max-node-startup-time it counts as unready.",
     Code.BEING_DELETED: "Wait until it has gone. If no autoscaler is removing it, remove the taint.",
-    Code.RETURNING: "Wait until it is back in service.",
+    Code.ROLLING_BACK: "Wait until it is back in service.",
     Code.UNREADABLE: "Correct the object that is named.",
     Code.CONTROLLER_NOT_FOUND: "Delete the orphaned pod, or restore its controller.",
     Code.TOO_FEW_REPLICAS: "Add replicas, or lower --min-replica-count.",
@@ -90,20 +112,20 @@ _ADVICE = {
         "cluster-autoscaler.kubernetes.io/safe-to-evict=true. For a custom controller, set "
         "--skip-nodes-with-custom-controller-pods=false."
     ),
-    Code.SYSTEM_POD: ("Give the pod a PodDisruptionBudget, or set --skip-nodes-with-system-pods=false."),
+    Code.SYSTEM_POD: "Give the pod a PodDisruptionBudget, or set --skip-nodes-with-system-pods=false.",
     Code.NOT_SAFE_TO_EVICT: "Remove the pod's cluster-autoscaler.kubernetes.io/safe-to-evict annotation.",
     Code.AWAITS_COMPLETION: "Wait until the pod finishes, or remove its safe-to-evict annotation.",
     Code.LOCAL_STORAGE: (
         "List the volume in the pod's cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes annotation, or set"
         " --skip-nodes-with-local-storage=false."
     ),
-    Code.BUDGET: (
+    Code.PDB: (
         "Add or repair replicas, or relax the budget. For unready pods, set unhealthyPodEvictionPolicy: AlwaysAllow."
     ),
-    Code.SEVERAL_BUDGETS: "Narrow the budgets' selectors so that only one matches the pod.",
-    Code.UNMODELLED: ("If an object was not found, include it in the dump. Otherwise move the pod yourself."),
+    Code.OVERLAPPING_PDBS: "Narrow the budgets' selectors so that only one matches the pod.",
+    Code.UNMODELLED: "If an object was not found, include it in the dump. Otherwise move the pod yourself.",
     Code.NO_PLACE: "Make room on another node, or relax the pod's requests or constraints.",
-    Code.TIGHT_FIT: ("Make more room on the other nodes, or drain this one yourself, largest pod first."),
+    Code.TIGHT_FIT: "Make more room on the other nodes, or drain this one yourself, largest pod first.",
     Code.RECEIVES_PODS: "Nothing: other nodes go because this one stays.",
     Code.PENDING_POD: "Wait until the pod is scheduled. If it stays pending, look at its events.",
     Code.NOMINATED: "Wait until the pod is scheduled.",
@@ -115,8 +137,8 @@ _ADVICE = {
     Code.COOLDOWN: "Wait, or lower --scale-down-delay-after-add, -delete or -failure.",
     Code.PAUSED: "Resume scale-down.",
     Code.NO_SLOT: "Wait, or raise --max-drain-parallelism and --max-scale-down-parallelism.",
-    Code.BUDGET_REFILLING: "Wait, or let the budget allow more disruptions.",
-    Code.PODS_LANDING: "Wait until the evicted pods have been scheduled.",
+    Code.WAITING_FOR_PDB: "Wait, or let the budget allow more disruptions.",
+    Code.WAITING_FOR_PODS: "Wait until the evicted pods have been scheduled.",
     Code.DOES_NOT_FIT: "Relax the pod's requests or constraints, or add a node group that meets them.",
     Code.NO_TEMPLATE: "Give the group one node by hand, or describe its nodes to the cloud provider.",
     Code.GROUP_MAXIMUM: "Raise the group's maximum size.",
@@ -124,10 +146,10 @@ _ADVICE = {
     Code.GROUP_BACKOFF: "Wait, or look in the history for why the group's last scale-up failed.",
     Code.GROUP_UNHEALTHY: "Repair or remove the group's unready nodes, and its instances that have no node.",
     Code.GROUP_RESIZING: "Wait until the cloud has answered.",
-    Code.GROWTH_PAUSED: "Resume scale-up.",
+    Code.SCALE_UP_PAUSED: "Resume scale-up.",
     Code.POD_TOO_NEW: "Wait, or lower --new-pod-scale-up-delay or the pod's pod-scale-up-delay annotation.",
     Code.PASSED_OVER: "Look in the pod's events for the scheduler's reason. A new pod may buy a node again.",
-    Code.TEMPLATE_MISLED: "Make the group's new nodes match its template. A new pod may buy a node again.",
+    Code.TEMPLATE_MISMATCH: "Make the group's new nodes match its template. A new pod may buy a node again.",
 }
 
 

@@ -1,167 +1,188 @@
-"""Room and budget for the pods that are already on their way somewhere, before anything else is planned.
+"""Reserves room and PDB disruptions for the pods that are already on their way, before anything else is planned.
 
-Where those pods fit nowhere but on a node that is being drained, that node is given back.
+Where such a pod fits only on a node that is being drained, that node's deletion is cancelled.
 """
 
 import math
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from ebbtide.cluster.objects import Owner, Pod, StandIn
-from ebbtide.planner.candidates import rest_seconds
-from ebbtide.planner.displaced import CLOCK_SLACK_SECONDS, RESERVATION_SECONDS, being_evicted
-from ebbtide.planner.draft import Draft
-from ebbtide.planner.drainability import about
-from ebbtide.planner.reasons import Code, Reason
-from ebbtide.planner.standing import Standing
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.disruption import POLICIES
+from ebbtide.planner.evicted_pods import CLOCK_SLACK_SECONDS, RESERVATION_SECONDS, find_unreplaced
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses, backoff_seconds
+from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.reasons import Code, Reason, about
+from ebbtide.planner.results import PhaseResult
+from ebbtide.planner.simulation.cluster import Simulation
 
 
-def reserve(draft: Draft) -> None:
-    """Fills `draft.pending`, `draft.in_flight`, `draft.replacements`, and the plan's `expected` and `recalls`."""
-    draft.memory.recalled_until = {uid: t for uid, t in draft.previous.recalled_until.items() if t > draft.now}
-    # Until it has gone, an evicted pod can keep its own replacement out of a zone. That is no cause to act.
-    for name in draft.named(Standing.DEPARTING, Standing.LEAVING):
-        _clear_terminating(name, draft)
-    waiting = sorted(draft.unbound, key=lambda pod: (-(pod.shape.priority or 0), -draft.sizes.of(pod), pod.key))
+@dataclass
+class Reservations(PhaseResult):
+    """Which pods were given room, and which deletions had to be cancelled for that."""
+
+    # In these, the nodes whose deletion is cancelled are rolling back.
+    statuses: NodeStatuses
+    # The node, existing or upcoming, that each pending pod was placed on, by its key.
+    expected: dict[str, str]
+    # By node UID: why its deletion is cancelled, and the end of its backoff.
+    cancellations: dict[str, str] = field(default_factory=dict)
+    cancelled_until: dict[str, float] = field(default_factory=dict)
+    # The unschedulable pods that fit nowhere, by falling priority.
+    unplaced: list[Pod] = field(default_factory=list)
+    # The pods, real or stand-ins, that have room reserved because they are being evicted.
+    evicting: list[Pod] = field(default_factory=list)
+    # The pending pods that replace evicted ones, and have room on a real node.
+    replacement_pods: list[Pod] = field(default_factory=list)
+
+
+def reserve(
+    context: PlanContext, statuses: NodeStatuses, expected: dict[str, str], simulation: Simulation, pdbs: PdbTracker
+) -> Reservations:
+    """Places the pods in the simulation, and charges their PDBs. Those in `expected` have been placed already."""
+    result = Reservations(NodeStatuses(statuses), dict(expected))
+    result.cancelled_until = {uid: end for uid, end in context.previous.cancelled_until.items() if end > context.now}
+    reserver = _Reserver(context, simulation, result)
+    # Until it has gone, an evicted pod can keep its own replacement pod out of a zone. That is no cause to act.
+    for name in statuses.named(NodeStatus.DRAINING, NodeStatus.DELETING):
+        reserver.clear_terminating(name)
+    waiting = sorted(context.unbound, key=lambda pod: (-(pod.shape.priority or 0), -context.sizes.of(pod), pod.key))
     for pod in waiting:
-        _hold_for_volumes(pod, draft)
-        if pod.nominated_node in draft.verdicts:
-            _seat_nominee(pod, draft)
-    homeless = _seat_pending([pod for pod in waiting if pod.key not in draft.plan.expected], draft)
-    draft.pending = _recall_for([pod for pod in homeless if pod.unschedulable], draft)
-    _seat_evicted(draft)
-    draft.replacements = _unbound_replacements(draft)
+        reserver.keep_for_volumes(pod)
+        if pod.nominated_node in context.nodes:
+            reserver.place_nominated(pod)
+    unplaced = reserver.place_pending([pod for pod in waiting if pod.key not in result.expected])
+    result.unplaced = reserver.cancel_deletions_for([pod for pod in unplaced if pod.unschedulable])
+    unreplaced = find_unreplaced(context, result.statuses.named(NodeStatus.DRAINING, NodeStatus.DELETING))
+    result.recheck_at += unreplaced.expire_at
+    for pod in (*unreplaced.unsent, *reserver.place_evicted(unreplaced.pods)):
+        pdbs.charge(pod)
+    result.replacement_pods = reserver.replacement_pods()
+    return result
 
 
-def _hold(name: str, reason: Reason, draft: Draft) -> None:
-    if name in draft.verdicts and reason not in draft.verdicts[name].reasons:
-        draft.verdicts[name].reasons.append(reason)
+class _Reserver:
+    def __init__(self, context: PlanContext, simulation: Simulation, result: Reservations) -> None:
+        self._context, self._simulation, self._result = context, simulation, result
 
+    def clear_terminating(self, name: str) -> None:
+        for pod in self._context.pods_on[name]:
+            if pod.deleted is not None:
+                self._simulation.unplace(pod)
 
-def _hold_for_volumes(pod: Pod, draft: Draft) -> None:
-    for name in pod.claims:
-        claim = draft.snapshot.claims.get(f"{pod.shape.namespace}/{name}")
-        # The annotation stays on a claim for good, but says nothing once the volume exists.
-        if claim and claim.selected_node and not claim.bound:
-            what = f"waits for the volume of claim {claim.key}, which is being made for this node"
-            reason = about(pod, Code.VOLUME_PENDING, what)
-            _recall(claim.selected_node, reason.message, draft)
-            _hold(claim.selected_node, reason, draft)
+    def keep_for_volumes(self, pod: Pod) -> None:
+        for name in pod.pvcs:
+            pvc = self._context.snapshot.pvcs.get(f"{pod.shape.namespace}/{name}")
+            # The annotation stays on a PVC for good, but says nothing once the volume exists.
+            if pvc and pvc.selected_node and not pvc.bound:
+                what = f"waits for the volume of claim {pvc.key}, which is being made for this node"
+                reason = about(pod, Code.VOLUME_PENDING, what)
+                self._cancel(pvc.selected_node, reason.message)
+                self._result.kept.append((pvc.selected_node, reason))
 
-
-def _seat_nominee(pod: Pod, draft: Draft) -> None:
-    simulation, name = draft.simulation, pod.nominated_node
-    reason = about(pod, Code.NOMINATED, "is nominated to this node")
-    _recall(name, reason.message, draft)
-    checkpoint = simulation.checkpoint()
-    # The pods that it preempted are still stopping.
-    _clear_terminating(name, draft)
-    seated = pod.key not in draft.plan.expected and simulation.fits(pod, name)
-    if seated:
-        simulation.place(pod, name)
-        draft.plan.expected[pod.key] = name
-    else:
-        simulation.rollback(checkpoint)
-    # A worker refuses to delete a node that any pod is nominated to, so even a stale nomination holds it.
-    if seated or not draft.preview:
-        _hold(name, reason, draft)
-
-
-def _clear_terminating(name: str, draft: Draft) -> None:
-    for pod in draft.pods_on[name]:
-        if pod.deleted is not None:
-            draft.simulation.unplace(pod)
-
-
-def _seat_pending(pods: list[Pod], draft: Draft) -> list[Pod]:
-    seated, homeless = draft.simulation.move(pods)
-    for pod, name in seated:
-        draft.plan.expected[pod.key] = name
-        if not pod.shape.is_daemon:
-            _hold(name, about(pod, Code.PENDING_POD, "is pending, and fits on this node"), draft)
-    return homeless
-
-
-def _recall_for(pods: list[Pod], draft: Draft) -> list[Pod]:
-    """Give back departing nodes for pods that would otherwise buy one. Returns the pods that none would help."""
-    simulation = draft.simulation
-    for name in draft.named(Standing.DEPARTING):
-        if not pods or draft.departures[name].requested:
-            continue
+    def place_nominated(self, pod: Pod) -> None:
+        simulation, name = self._simulation, pod.nominated_node
+        reason = about(pod, Code.NOMINATED, "is nominated to this node")
+        self._cancel(name, reason.message)
         checkpoint = simulation.checkpoint()
-        simulation.reopen(name)
-        # Pods alike have the same answer, and there may be thousands.
-        kinds = {(pod.shape, pod.claims): pod for pod in pods if not pod.shape.is_daemon}.values()
-        pod = next((pod for pod in kinds if not simulation.unmodelled(pod) and simulation.fits(pod, name)), None)
-        if pod:
-            _recall(name, f"pending pod {pod.key} fits nowhere else", draft)
-            pods = _seat_pending(pods, draft)
+        # The pods that it preempted are still terminating.
+        self.clear_terminating(name)
+        fits = pod.key not in self._result.expected and simulation.fits(pod, name)
+        if fits:
+            simulation.place(pod, name)
+            self._result.expected[pod.key] = name
         else:
             simulation.rollback(checkpoint)
-    return pods
+        # A worker refuses to delete a node that any pod is nominated to, so even a stale nomination keeps it.
+        if fits or not self._context.preview:
+            self._result.kept.append((name, reason))
 
+    def place_pending(self, pods: list[Pod]) -> list[Pod]:
+        """Returns those that fit nowhere."""
+        placed, unplaced = self._simulation.move(pods)
+        for pod, name in placed:
+            self._result.expected[pod.key] = name
+            if not pod.shape.is_daemon:
+                self._result.kept.append((name, about(pod, Code.PENDING_POD, "is pending, and fits on this node")))
+        return unplaced
 
-def _recall(name: str, why: str, draft: Draft) -> None:
-    if draft.standing.get(name) is not Standing.DEPARTING:
-        return
-    draft.simulation.reopen(name)
-    uid = draft.departures[name].node_uid
-    draft.plan.recalls[uid] = why
-    draft.memory.recalled_until[uid] = draft.now + rest_seconds(draft)
-    draft.standing[name] = Standing.RETURNING
+    def cancel_deletions_for(self, pods: list[Pod]) -> list[Pod]:
+        """Keeps draining nodes for pods that would otherwise cause a scale-up. Returns those that none would help."""
+        simulation = self._simulation
+        for name in self._result.statuses.named(NodeStatus.DRAINING):
+            if not pods or not POLICIES[self._context.deletions[name].reason].cancellable_for_pods:
+                continue
+            checkpoint = simulation.checkpoint()
+            simulation.untaint(name)
+            # Pods alike have the same answer, and there may be thousands.
+            kinds = {(pod.shape, pod.pvcs): pod for pod in pods if not pod.shape.is_daemon}.values()
+            pod = next((pod for pod in kinds if not simulation.unmodelled(pod) and simulation.fits(pod, name)), None)
+            if pod:
+                self._cancel(name, f"pending pod {pod.key} fits nowhere else")
+                pods = self.place_pending(pods)
+            else:
+                simulation.rollback(checkpoint)
+        return pods
 
-
-def _seat_evicted(draft: Draft) -> None:
-    simulation = draft.simulation
-    evicted = sorted(being_evicted(draft), key=lambda entry: -draft.sizes.of(entry[0]))
-    origin = {id(pod): name for pod, name in evicted}
-    pods = [pod for pod, _ in evicted]
-    while True:
-        checkpoint = simulation.checkpoint()
-        among = simulation.node_set(draft.named(Standing.SERVING, Standing.RETURNING))
-        seated, homeless = simulation.move(pods, among)
-        if needy := [pod for pod in homeless if isinstance(pod, StandIn) and pod.claims != pod.lasting_claims]:
-            # The storage for a new ephemeral volume may be free only once the old one has gone.
+    def place_evicted(self, evicted: list[tuple[Pod, str]]) -> list[Pod]:
+        """Returns the pods that are still to leave their nodes, now that some deletions may have been cancelled."""
+        simulation, result = self._simulation, self._result
+        origin = {id(pod): name for pod, name in evicted}
+        pods = sorted((pod for pod, _ in evicted), key=self._context.sizes.of, reverse=True)
+        while True:
+            checkpoint = simulation.checkpoint()
+            among = simulation.node_set(result.statuses.named(NodeStatus.READY, NodeStatus.ROLLING_BACK))
+            placed, unplaced = simulation.move(pods, among)
+            if needy := [pod for pod in unplaced if isinstance(pod, StandIn) and pod.pvcs != pod.lasting_pvcs]:
+                # The storage for a new ephemeral volume may be free only once the old one has gone.
+                simulation.rollback(checkpoint)
+                lighter = {id(pod): replace(pod, pvcs=pod.lasting_pvcs) for pod in needy}
+                origin |= {id(pod): origin[key] for key, pod in lighter.items()}
+                pods = [lighter.get(id(pod), pod) for pod in pods]
+                continue
+            stranded = next((pod for pod in unplaced if self._could_stay(pod, origin[id(pod)])), None)
+            if stranded is None:
+                break
             simulation.rollback(checkpoint)
-            lighter = {id(pod): replace(pod, claims=pod.lasting_claims) for pod in needy}
-            origin |= {id(pod): origin[key] for key, pod in lighter.items()}
-            pods = [lighter.get(id(pod), pod) for pod in pods]
-            continue
-        stranded = next((pod for pod in homeless if _could_stay(pod, origin[id(pod)], draft)), None)
-        if stranded is None:
-            break
-        simulation.rollback(checkpoint)
-        name = origin[id(stranded)]
-        _recall(name, f"pod {stranded.key} no longer fits on any other node", draft)
-        pods = [pod for pod in pods if simulation.where(pod) != name]
-    for pod, name in seated:
-        _hold(name, Reason(Code.RECEIVES_PODS, f"it holds room for pods that are leaving {origin[id(pod)]}"), draft)
-        draft.in_flight.append(pod)
-    for pod in pods:
-        draft.budgets.claim(pod)
+            name = origin[id(stranded)]
+            self._cancel(name, f"pod {stranded.key} no longer fits on any other node")
+            pods = [pod for pod in pods if simulation.where(pod) != name]
+        for pod, name in placed:
+            why = f"it holds room for pods that are leaving {origin[id(pod)]}"
+            result.kept.append((name, Reason(Code.RECEIVES_PODS, why)))
+            result.evicting.append(pod)
+        return pods
 
+    def replacement_pods(self) -> list[Pod]:
+        """They have room as pending pods, but the scheduler has yet to say where."""
+        context = self._context
+        evicted_since: dict[tuple[str, Owner | None], float] = {}
+        for entry in context.in_flight.evicted:
+            if entry.shape.owner and context.now < entry.at + RESERVATION_SECONDS:
+                owner = entry.shape.namespace, entry.shape.owner
+                evicted_since[owner] = min(entry.at, evicted_since.get(owner, entry.at))
+        return [
+            pod
+            for pod in context.unbound
+            if self._result.expected.get(pod.key) in context.nodes
+            and not pod.nominated_node
+            and pod.created >= evicted_since.get((pod.shape.namespace, pod.shape.owner), math.inf) - CLOCK_SLACK_SECONDS
+        ]
 
-def _unbound_replacements(draft: Draft) -> list[Pod]:
-    """They have room as pending pods, but the scheduler has yet to say where."""
-    evicted_since: dict[tuple[str, Owner | None], float] = {}
-    for entry in draft.flight.displaced:
-        if entry.shape.owner and draft.now < entry.at + RESERVATION_SECONDS:
-            owner = entry.shape.namespace, entry.shape.owner
-            evicted_since[owner] = min(entry.at, evicted_since.get(owner, entry.at))
-    return [
-        pod
-        for pod in draft.unbound
-        if draft.plan.expected.get(pod.key) in draft.verdicts
-        and not pod.nominated_node
-        and pod.created >= evicted_since.get((pod.shape.namespace, pod.shape.owner), math.inf) - CLOCK_SLACK_SECONDS
-    ]
+    def _cancel(self, name: str, why: str) -> None:
+        context, result = self._context, self._result
+        if result.statuses.get(name) is NodeStatus.DRAINING:
+            self._simulation.untaint(name)
+            result.statuses[name] = NodeStatus.ROLLING_BACK
+            result.cancellations[context.nodes[name].uid] = why
+            result.cancelled_until[context.nodes[name].uid] = context.now + backoff_seconds(context.settings)
 
-
-def _could_stay(pod: Pod, name: str, draft: Draft) -> bool:
-    """Whether giving its node back would help a pod that has no other place."""
-    if draft.standing.get(name) is not Standing.DEPARTING:
-        return False
-    if pod.node_name and pod.deleted is None:
-        return True
-    node = draft.simulation.node(name)
-    return node.ready and not node.unschedulable
+    def _could_stay(self, pod: Pod, name: str) -> bool:
+        """Whether cancelling its node's deletion would help a pod that has no other place."""
+        if self._result.statuses.get(name) is not NodeStatus.DRAINING:
+            return False
+        node = self._simulation.node(name)
+        is_still_there = bool(pod.node_name) and pod.deleted is None
+        return is_still_there or (node.ready and not node.unschedulable)

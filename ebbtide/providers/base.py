@@ -96,7 +96,7 @@ class Target:
 
 # Called directly before each changing request leaves, after credentials and throttling. It raises if the request
 # may no longer be sent, and a provider lets that exception through untouched.
-Permit = Callable[[], None]
+Guard = Callable[[], None]
 
 
 class Provider(Protocol):
@@ -119,14 +119,14 @@ class Provider(Protocol):
     def gpu_label(self) -> str:
         """The label of this cloud's GPU nodes."""
 
-    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+    def delete(self, group: Group, targets: Sequence[Target], guard: Guard) -> dict[str, str]:
         """Delete instances and shrink the group by as many, without ever repeating a request.
 
         `group` was just read under the group's lock. Returns the cloud's error for each instance ID that it did not
         accept; all others were accepted.
         """
 
-    def resize(self, group: Group, size: int, permit: Permit) -> None:
+    def resize(self, group: Group, size: int, guard: Guard) -> None:
         """Set the target size of a group that was just read under its lock. Never removes a live instance."""
 
     def rivals(self) -> list[str]:
@@ -137,5 +137,5 @@ class Provider(Protocol):
 class MarksInstances(Protocol):
     """A provider whose `delete` marks instances first, and leaves the marks behind if it is cut short."""
 
-    def unmark(self, group_id: str, instance_ids: Sequence[str], permit: Permit) -> None:
+    def unmark(self, group_id: str, instance_ids: Sequence[str], guard: Guard) -> None:
         """Clear our marks from instances that stay. Called only once the last `delete` of them has settled."""

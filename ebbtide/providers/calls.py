@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ebbtide.providers.base import Group, InstanceState, Permit, ProviderError, Refused, Target
+from ebbtide.providers.base import Group, Guard, InstanceState, ProviderError, Refused, Target
 
 _LONGEST_MESSAGE = 500
 
@@ -54,7 +54,7 @@ class Calls(threading.local):
         describe: Callable[[Exception], object] = str,
     ) -> None:
         self._errors, self._is_refusal, self._describe = errors, is_refusal, describe
-        self._permit: Permit | None = None
+        self._guard: Guard | None = None
         self._sent = False
 
     @contextmanager
@@ -65,21 +65,21 @@ class Calls(threading.local):
             raise ProviderError(f"cannot read {what}: {one_line(self._describe(error))}") from error
 
     @contextmanager
-    def changing(self, action: str, permit: Permit) -> Iterator[None]:
-        self._permit, self._sent = permit, False
+    def changing(self, action: str, guard: Guard) -> Iterator[None]:
+        self._guard, self._sent = guard, False
         try:
             yield
         except self._errors as error:
             kind = ProviderError if self._sent and not self._is_refusal(error) else Refused
             raise kind(f"cannot {action}: {one_line(self._describe(error))}") from error
         finally:
-            self._permit = None
+            self._guard = None
 
     def admit(self) -> None:
-        if self._permit is None:
+        if self._guard is None:
             return
         # Even with retries off, SDKs send again after a redirect or a rejected token.
         if self._sent:
             raise ProviderError("the cloud rejected the credentials or redirected the change, which was not repeated")
-        self._permit()
+        self._guard()
         self._sent = True

@@ -11,9 +11,10 @@ from ebbtide.cluster import kinds
 from ebbtide.cluster.decoding import decode_items
 from ebbtide.cluster.keys import HARD_TAINT, HOSTNAME
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.planner.model import Fleet, Flight, Memory
-from ebbtide.planner.planning import make_plan
-from ebbtide.planner.simulation import Simulation
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.plan import make_plan
+from ebbtide.planner.simulation.cluster import Simulation
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
 from tests.agreement.case import CORDON
@@ -59,9 +60,9 @@ def planner_accepts(snapshot, drained, destination):
         node if node.name in (destination, drained) else replace(node, allocatable=node.allocatable | {"pods": 0})
         for node in snapshot.nodes
     ]
-    fleet = Fleet({"g": Group("g", 0, 1, 1)}, {drained: "g"}) if drained else Fleet({}, {})
+    node_groups = NodeGroups({"g": Group("g", 0, 1, 1)}, {drained: "g"}) if drained else NodeGroups({}, {})
     snapshot = dataclasses.replace(snapshot, nodes=nodes)
-    plan, _ = make_plan(snapshot, fleet, Flight(), Memory(), SETTINGS, probe.created + 60, preview=True)
+    plan, _ = make_plan(snapshot, node_groups, InFlight(), Memory(), SETTINGS, probe.created + 60, preview=True)
     moves = [move for verdict in plan.verdicts if verdict.unneeded for move in verdict.moves]
     return moves == [(probe, destination)] if drained else plan.expected.get(probe.key) == destination
 

@@ -12,8 +12,8 @@ def mount(case, pod, source):
     pod["spec"].setdefault("volumes", []).append({"name": case.name("v"), **source})
 
 
-def mount_claim(case, pod, claim):
-    mount(case, pod, {"persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}})
+def mount_claim(case, pod, pvc):
+    mount(case, pod, {"persistentVolumeClaim": {"claimName": pvc["metadata"]["name"]}})
 
 
 def add_claim(case, storage_class="", mode="ReadWriteOnce"):
@@ -28,12 +28,12 @@ def add_volume(case, driver=DRIVERS[0], mode="ReadWriteOnce"):
 
 
 def add_bound(case, driver=DRIVERS[0], mode="ReadWriteOnce"):
-    claim, volume = add_claim(case, mode=mode), add_volume(case, driver, mode)
-    claim["spec"]["volumeName"] = volume["metadata"]["name"]
-    claim["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes"
-    volume["spec"]["claimRef"] = {"namespace": "shop", "name": claim["metadata"]["name"]}
-    claim["status"] = volume["status"] = {"phase": "Bound"}
-    return claim, volume
+    pvc, volume = add_claim(case, mode=mode), add_volume(case, driver, mode)
+    pvc["spec"]["volumeName"] = volume["metadata"]["name"]
+    pvc["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes"
+    volume["spec"]["claimRef"] = {"namespace": "shop", "name": pvc["metadata"]["name"]}
+    pvc["status"] = volume["status"] = {"phase": "Bound"}
+    return pvc, volume
 
 
 def pin(case, volume):
@@ -51,8 +51,8 @@ def bound_volumes(case):
         for key in case.pick([], [ZONE], [ZONE, REGION], [ZONE, REGION], [OLD_ZONE], [REGION], [ZONE, OLD_ZONE]):
             node["metadata"]["labels"][key] = "r" if key == REGION else case.pick("a", "a", "b")
     for _ in range(case.pick(1, 1, 2)):
-        claim, volume = add_bound(case)
-        mount_claim(case, case.probe, claim)
+        pvc, volume = add_bound(case)
+        mount_claim(case, case.probe, pvc)
         if case.chance(0.5):
             pin(case, volume)
         else:
@@ -69,8 +69,8 @@ def attach(case, volume, node, driver):
 def attach_limits(case):
     driver = case.pick(*DRIVERS)
     own = [add_bound(case, driver, "ReadWriteMany") for _ in range(case.pick(1, 1, 2))]
-    for claim, _ in own:
-        mount_claim(case, case.probe, claim)
+    for pvc, _ in own:
+        mount_claim(case, case.probe, pvc)
     if driver == "ebs.csi.aws.com" and case.chance(0.4):
         spec = own[-1][1]["spec"]
         spec["awsElasticBlockStore"] = {"volumeID": f"vol-{spec.pop('csi')['volumeHandle']}"}
@@ -87,21 +87,19 @@ def attach_limits(case):
                 "kubernetes.io/aws-ebs"
             )
         for use in case.some(["own", "same driver", "other driver", "left attached", "attached"], 0, 2):
-            claim, volume = (
-                own[0] if use == "own" else add_bound(case, "other.example.com" if "other" in use else driver)
-            )
+            pvc, volume = own[0] if use == "own" else add_bound(case, "other.example.com" if "other" in use else driver)
             if use != "left attached":
-                mount_claim(case, case.add_resident(node), claim)
+                mount_claim(case, case.add_resident(node), pvc)
             if use.endswith("attached"):
                 attach(case, volume, node, driver)
 
 
 def exclusive_volumes(case):
     if case.chance(0.6):
-        claim, _ = add_bound(case, mode=case.pick("ReadWriteOncePod", "ReadWriteOncePod", "ReadWriteMany"))
-        mount_claim(case, case.probe, claim)
+        pvc, _ = add_bound(case, mode=case.pick("ReadWriteOncePod", "ReadWriteOncePod", "ReadWriteMany"))
+        mount_claim(case, case.probe, pvc)
         if case.chance(0.5):
-            mount_claim(case, case.add_resident(case.pick(*case.destinations)), claim)
+            mount_claim(case, case.add_resident(case.pick(*case.destinations)), pvc)
         return
     kind = case.pick("gcePersistentDisk", "iscsi")
     for pod in [case.probe, *(case.add_resident(node) for node in case.destinations if case.chance(0.7))]:
@@ -129,10 +127,10 @@ def unbound_claims(case):
             {"matchLabelExpressions": [{"key": key, "values": case.some(values)}]}
             for key, values in case.some([(case.zone_key, ["a", "b", "c"]), (case.rack_key, ["r1", "r2"])])
         ]
-    claims = [add_claim(case, name) for _ in range(case.pick(1, 1, 1, 2))]
-    for claim in claims:
-        mount_claim(case, case.probe, claim)
-    metadata = claims[0]["metadata"]
+    pvcs = [add_claim(case, name) for _ in range(case.pick(1, 1, 1, 2))]
+    for pvc in pvcs:
+        mount_claim(case, case.probe, pvc)
+    metadata = pvcs[0]["metadata"]
     if way == "selected":
         metadata["annotations"]["volume.kubernetes.io/selected-node"] = case.pick(*case.nodes)["metadata"]["name"]
     elif way == "deleting":
@@ -140,7 +138,7 @@ def unbound_claims(case):
     elif way == "metered":
         report_capacity(case, name)
     elif way == "static" or case.chance(0.3):
-        offer_volumes(case, name, claims[0])
+        offer_volumes(case, name, pvcs[0])
 
 
 def report_capacity(case, storage_class):
@@ -151,9 +149,9 @@ def report_capacity(case, storage_class):
             report[field] = case.pick("1Gi", "2Gi", "9Gi")
 
 
-def offer_volumes(case, storage_class, claim):
+def offer_volumes(case, storage_class, pvc):
     if case.chance(0.15):
-        claim["spec"]["selector"] = {"matchLabels": {"speed": "fast"}}
+        pvc["spec"]["selector"] = {"matchLabels": {"speed": "fast"}}
     for _ in range(case.pick(1, 2, 3, 4)):
         volume = add_volume(case, mode=case.pick(*["ReadWriteOnce"] * 7, "ReadOnlyMany"))
         volume["metadata"]["labels"]["speed"] = case.pick("fast", "fast", "slow")
@@ -163,6 +161,6 @@ def offer_volumes(case, storage_class, claim):
             "volumeMode": case.pick(*["Filesystem"] * 9, "Block"),
         }
         if case.chance(0.15):
-            volume["spec"]["claimRef"] = {"namespace": "shop", "name": case.pick(claim["metadata"]["name"], "another")}
+            volume["spec"]["claimRef"] = {"namespace": "shop", "name": case.pick(pvc["metadata"]["name"], "another")}
         volume["status"] = {"phase": case.pick(*["Available"] * 9, "Released")}
         pin(case, volume)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.plan_groups import NO_MAXIMUM, USUAL_LABELS, fleet_of
+from cli.plan_groups import NO_MAXIMUM, USUAL_LABELS, groups_by_label
 from ebbtide.cluster.objects import Node
 from ebbtide.documents import read_document
 from ebbtide.planner.reasons import Code
@@ -182,13 +182,13 @@ def test_a_node_is_in_the_group_of_the_first_label_that_it_has():
         Node(name="second", labels={"pool": "", "team": "b"}),
         Node(name="neither"),
     ]
-    fleet = fleet_of(nodes, ["pool", "team"], ["1:5:a", "0:3:spare"])
-    assert fleet.group_of == {"both": "a", "second": "b"}
-    sizes = {group.id: (group.min_size, group.target_size, group.max_size) for group in fleet.groups.values()}
+    node_groups = groups_by_label(nodes, ["pool", "team"], ["1:5:a", "0:3:spare"])
+    assert node_groups.group_of == {"both": "a", "second": "b"}
+    sizes = {group.id: (group.min_size, group.target_size, group.max_size) for group in node_groups.by_id.values()}
     assert sizes == {"a": (1, 1, 5), "b": (0, 1, NO_MAXIMUM), "spare": (0, 0, 3)}
 
 
 def test_the_control_plane_is_a_group_only_if_named():
     node = Node(name="n", labels={"kops.k8s.io/instancegroup": "main", "node-role.kubernetes.io/control-plane": ""})
-    assert fleet_of([node], USUAL_LABELS, []).group_of == {}
-    assert fleet_of([node], USUAL_LABELS, ["1:3:main"]).group_of == {"n": "main"}
+    assert groups_by_label([node], USUAL_LABELS, []).group_of == {}
+    assert groups_by_label([node], USUAL_LABELS, ["1:3:main"]).group_of == {"n": "main"}

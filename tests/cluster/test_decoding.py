@@ -15,12 +15,12 @@ from tests.planner.manifests import (
     REQUIRED,
     apart,
     asking,
-    budget,
-    claim,
     manifest,
     mounting,
     node,
+    pdb,
     pod,
+    pvc,
     snapshot_of,
     spread,
     term,
@@ -109,7 +109,7 @@ def test_pods_that_differ_only_by_noise_share_a_shape():
 
     one, other = decoded(agent(0)), decoded(agent(1))
     assert one.shape is other.shape
-    assert (one.claims, other.claims, one.annotations) == (("data-0",), ("data-1",), {})
+    assert (one.pvcs, other.pvcs, one.annotations) == (("data-0",), ("data-1",), {})
 
 
 def test_a_stored_shape_comes_back_as_the_living_one():
@@ -181,9 +181,7 @@ def spoiled(value, data):
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
-@given(
-    st.sampled_from([pod("web-1", "a"), node("a"), budget("b", "web", 1), claim("c", "v"), volume("v", "z")]), st.data()
-)
+@given(st.sampled_from([pod("web-1", "a"), node("a"), pdb("b", "web", 1), pvc("c", "v"), volume("v", "z")]), st.data())
 def test_no_object_however_spoiled_is_lost_from_its_page(item, data):
     page = decode_page(kinds.BY_NAME[item["kind"]], encoded({"items": [spoiled(item, data)]}))
     assert len(page.items) == 1
@@ -228,7 +226,7 @@ def test_lists_of_every_form_give_their_known_kinds():
     found = decode_items(encoded({"kind": "List", "items": items}))
     assert {kind: set(objects) for kind, objects in found.items()} == {
         kinds.POD: {"shop/first-1", "shop/nested-1", "shop/typed-1"},
-        kinds.BUDGET: set(),
+        kinds.PDB: set(),
     }
     with pytest.raises(msgspec.ValidationError, match="kind"):
         decode_items(encoded({"kind": "List", "items": [kindless]}))

@@ -26,7 +26,7 @@ def pod(name, cpu="0.5", namespace="shop"):
 
 
 NODES, PODS = [node("n1"), node("n2")], [pod("web-1"), pod("web-2")]
-BUDGET = {
+PDB = {
     "apiVersion": "policy/v1",
     "kind": "PodDisruptionBudget",
     "metadata": {"name": "web", "namespace": "shop"},
@@ -38,7 +38,7 @@ OTHERS = [
     {"apiVersion": "storage.example.com/v1", "kind": "Node", "metadata": {"name": "not-a-node"}},
     {"apiVersion": "example.com/v1", "kind": "AllowList", "metadata": {"name": "x"}, "items": ["a"]},
 ]
-ITEMS = [*NODES, BUDGET, *OTHERS, *PODS]
+ITEMS = [*NODES, PDB, *OTHERS, *PODS]
 
 
 def listed(items):

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 from ebbtide.cluster.decoding import decode_items
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.planner.model import Fleet, Flight, Memory
-from ebbtide.planner.planning import make_plan
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.plan import make_plan
 from ebbtide.providers.base import Group, Instance
 from ebbtide.settings import Settings
 
@@ -74,7 +75,7 @@ def of_app(app):
     return {"matchLabels": {"app": app}}
 
 
-def budget(name, app, allowed, *, healthy=4, expected=4, desired=None, meta=None, **spec):
+def pdb(name, app, allowed, *, healthy=4, expected=4, desired=None, meta=None, **spec):
     status = {
         "disruptionsAllowed": allowed,
         "currentHealthy": healthy,
@@ -105,11 +106,11 @@ def spread(app, key=HOSTNAME, **extra):
     return {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", **term(app, key), **extra}
 
 
-def mounting(*claims):
-    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+def mounting(*pvcs):
+    return [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in pvcs]
 
 
-def claim(name, volume="", meta=None, **spec):
+def pvc(name, volume="", meta=None, **spec):
     spec = {
         "volumeName": volume,
         "accessModes": ["ReadWriteOnce"],
@@ -143,7 +144,7 @@ def snapshot_of(items):
     return Snapshot.of({kind: objects.values() for kind, objects in found.items()})
 
 
-def fleet_for(snapshot, **group_fields):
+def groups_for(snapshot, **group_fields):
     group_of = {n.name: n.labels["group"] for n in snapshot.nodes if "group" in n.labels}
     groups = {}
     for group in set(group_of.values()):
@@ -155,17 +156,23 @@ def fleet_for(snapshot, **group_fields):
             "instances": {i: Instance(i) for i in ids},
         }
         groups[group] = Group(group, **usual | group_fields)
-    return Fleet(groups, group_of)
+    return NodeGroups(groups, group_of)
 
 
 class Outcome:
     """One call of the planner."""
 
-    def __init__(self, items, *, flight=None, memory=None, now=NOW, preview=False, group=None, **settings):
+    def __init__(self, items, *, in_flight=None, memory=None, now=NOW, preview=False, group=None, **settings):
         snapshot = items if isinstance(items, Snapshot) else snapshot_of(items)
-        fleet = fleet_for(snapshot, **(group or {}))
+        node_groups = groups_for(snapshot, **(group or {}))
         self.plan, self.memory = make_plan(
-            snapshot, fleet, flight or Flight(), memory or Memory(), Settings(**settings), now, preview=preview
+            snapshot,
+            node_groups,
+            in_flight or InFlight(),
+            memory or Memory(),
+            Settings(**settings),
+            now,
+            preview=preview,
         )
         self.verdicts = {verdict.node.name: verdict for verdict in self.plan.verdicts}
         self.unneeded = {name for name, verdict in self.verdicts.items() if verdict.unneeded}

@@ -4,8 +4,9 @@ import dataclasses
 
 import msgspec
 
-from ebbtide.planner.model import Fleet, Flight, Memory
-from ebbtide.planner.planning import make_plan
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.plan import make_plan
 from ebbtide.providers.base import Group, Instance, InstanceState
 from ebbtide.settings import Settings
 from tests.planner.manifests import NOW, ago, node, pod, snapshot_of
@@ -69,20 +70,22 @@ class Scene:
     def born_now(self):
         return {"creationTimestamp": ago(NOW - self.now)}
 
-    def plan(self, after=1.0, *, rebalancing=None, preview=False, **flight):
+    def plan(self, after=1.0, *, rebalancing=None, preview=False, **in_flight):
         self.now += after
         snapshot = snapshot_of(self.items)
         homes = {key: (group.id, each) for group in self.groups.values() for key, each in group.instances.items()}
         found = {n.name: homes[n.provider_id] for n in snapshot.nodes if n.provider_id in homes}
         dying = frozenset(name for name, (_, instance) in found.items() if instance.state is InstanceState.DELETING)
-        fleet = Fleet(dict(self.groups), {name: group for name, (group, _) in found.items()}, dying, self.templates)
-        inputs = snapshot, fleet, Flight(**flight), self.memory, Settings(**self.settings), self.now
+        node_groups = NodeGroups(
+            dict(self.groups), {name: group for name, (group, _) in found.items()}, dying, self.templates
+        )
+        inputs = snapshot, node_groups, InFlight(**in_flight), self.memory, Settings(**self.settings), self.now
         self.last, memory = make_plan(*inputs, rebalancing=rebalancing, preview=preview)
         self.memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         return self.last
 
-    def buys(self, after=1.0, **flight):
-        return {increase.group: increase.delta for increase in self.plan(after, **flight).increases}
+    def buys(self, after=1.0, **in_flight):
+        return {scale_up.group: scale_up.delta for scale_up in self.plan(after, **in_flight).scale_ups}
 
     def why(self, name):
         """The last plan's codes for a pod that gets no node, by group."""

@@ -2,7 +2,9 @@
 
 import pytest
 
-from ebbtide.planner.model import Departure, Displaced, Flight, Memory, Stage
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.inputs import DeletionStage, EvictedPod, InFlight, OpenDeletion
+from ebbtide.planner.memory import Memory
 from ebbtide.planner.reasons import Code
 from tests.planner.manifests import (
     NOW,
@@ -10,13 +12,13 @@ from tests.planner.manifests import (
     ZONE,
     ago,
     apart,
-    claim,
     haven,
     live,
     mounting,
     node,
     pod,
     preview,
+    pvc,
     replica_set,
     snapshot_of,
     term,
@@ -33,13 +35,13 @@ OURS = {
 }
 
 
-def leaving(stage=Stage.DRAINING, *displaced, requested=False):
-    return Flight([Departure("old", "old", "pool", "test://old", stage, True, requested)], list(displaced))
+def leaving(stage=DeletionStage.DRAINING, *evicted, reason=DisruptionReason.UNDERUTILIZED):
+    return InFlight([OpenDeletion("old", "old", "pool", "test://old", stage, reason)], list(evicted))
 
 
 def evicted(item, seconds_ago=1):
     [read] = snapshot_of([item]).pods
-    return Displaced(read.uid, read.name, read.node_name, read.shape, NOW - seconds_ago)
+    return EvictedPod(read.uid, read.name, read.node_name, read.shape, NOW - seconds_ago)
 
 
 def nominee(name, to, cpu="3", **spec):
@@ -89,7 +91,7 @@ def test_a_stale_nomination_holds_its_node_only_in_the_loop():
 
 BEING_MADE = [
     pod("db-0", cpu="9", status=FRESH, volumes=mounting("data")),
-    claim("data", meta={"annotations": {"volume.kubernetes.io/selected-node": "old"}}),
+    pvc("data", meta={"annotations": {"volume.kubernetes.io/selected-node": "old"}}),
 ]
 
 
@@ -104,7 +106,7 @@ NEW = {"creationTimestamp": ago(0)}
 
 @pytest.mark.parametrize("controllers", [[], [replica_set("web", 1), replica_set("db", 1)]])
 @pytest.mark.parametrize(
-    ("pods", "displaced", "reserved"),
+    ("pods", "evicted", "reserved"),
     [
         ([OLD], [], 1),
         ([OLD], [evicted(OLD)], 1),
@@ -115,51 +117,51 @@ NEW = {"creationTimestamp": ago(0)}
         ([], [evicted(OLD, 61)], 0),
     ],
 )
-def test_a_pod_and_its_replacement_take_room_once(controllers, pods, displaced, reserved):
+def test_a_pod_and_its_replacement_take_room_once(controllers, pods, evicted, reserved):
     def goes(cpu):
         items = [node("old", **OURS), node("a"), pod("db-1", "a", "2"), haven(cpu=cpu), *pods, *controllers]
-        return live(items, flight=leaving(Stage.DRAINING, *displaced)).unneeded == {"a"}
+        return live(items, in_flight=leaving(DeletionStage.DRAINING, *evicted)).unneeded == {"a"}
 
     assert goes(f"{2000 + reserved * 1000}m")
     assert not goes(f"{1999 + reserved * 1000}m")
 
 
 @pytest.mark.parametrize(
-    ("pods", "flight", "why"),
+    ("pods", "in_flight", "why"),
     [
         ([OLD], leaving(), ""),
         ([pod("web-1", "old", "2")], leaving(), "shop/web-1 no longer fits"),
-        ([], leaving(Stage.DRAINED, evicted(pod("web-1", "old", "2"))), "no longer fits"),
-        ([pod("job-1", cpu="2")], leaving(Stage.DRAINED), "pending pod shop/job-1"),
-        ([nominee("job-1", "old")], leaving(Stage.DRAINED), "nominated"),
-        (BEING_MADE, leaving(Stage.DRAINED), "being made"),
-        ([pod("job-1", cpu="2")], leaving(Stage.DELETING), ""),
-        ([pod("job-1", cpu="2")], leaving(Stage.DRAINED, requested=True), ""),
-        ([pod("job-1", cpu="2", status=FRESH)], leaving(Stage.DRAINED), ""),
-        ([pod("job-1", cpu="5")], leaving(Stage.DRAINED), ""),
-        ([pod("agent-1", cpu="2", owner="DaemonSet")], leaving(Stage.DRAINED), ""),
+        ([], leaving(DeletionStage.DRAINED, evicted(pod("web-1", "old", "2"))), "no longer fits"),
+        ([pod("job-1", cpu="2")], leaving(DeletionStage.DRAINED), "pending pod shop/job-1"),
+        ([nominee("job-1", "old")], leaving(DeletionStage.DRAINED), "nominated"),
+        (BEING_MADE, leaving(DeletionStage.DRAINED), "being made"),
+        ([pod("job-1", cpu="2")], leaving(DeletionStage.DELETING), ""),
+        ([pod("job-1", cpu="2")], leaving(DeletionStage.DRAINED, reason=DisruptionReason.REQUESTED), ""),
+        ([pod("job-1", cpu="2", status=FRESH)], leaving(DeletionStage.DRAINED), ""),
+        ([pod("job-1", cpu="5")], leaving(DeletionStage.DRAINED), ""),
+        ([pod("agent-1", cpu="2", owner="DaemonSet")], leaving(DeletionStage.DRAINED), ""),
     ],
 )
-def test_a_node_is_given_back_only_for_pods_with_no_other_place(pods, flight, why):
-    plan = live([node("old", **OURS), haven(cpu="1"), *pods], flight=flight).plan
-    assert list(plan.recalls) == ["old"] * bool(why)
-    assert why in plan.recalls.get("old", "")
+def test_a_node_is_given_back_only_for_pods_with_no_other_place(pods, in_flight, why):
+    plan = live([node("old", **OURS), haven(cpu="1"), *pods], in_flight=in_flight).plan
+    assert list(plan.cancellations) == ["old"] * bool(why)
+    assert why in plan.cancellations.get("old", "")
 
 
 def test_a_replacement_that_waits_only_for_its_predecessor_to_stop_recalls_nothing():
     zone, alone = {"labels": {ZONE: "a"}}, {"affinity": apart(term("web", ZONE))}
     pods = [pod("web-1", "old", meta=TERMINATING, **alone), pod("web-2", **alone)]
-    plan = live([node("old", **zone, **OURS), haven(**zone), *pods], flight=leaving()).plan
-    assert (plan.recalls, plan.expected) == ({}, {"shop/web-2": "haven"})
+    plan = live([node("old", **zone, **OURS), haven(**zone), *pods], in_flight=leaving()).plan
+    assert (plan.cancellations, plan.expected) == ({}, {"shop/web-2": "haven"})
 
 
 def test_a_node_that_was_given_back_is_room_for_pending_pods_and_then_rests():
     waiting = [node("old", **OURS), pod("job-1", cpu="2")]
-    recalled = live(waiting, flight=leaving(Stage.DRAINED))
-    assert live(waiting, flight=leaving(Stage.RETURNING)).plan.expected == {"shop/job-1": "old"}
+    recalled = live(waiting, in_flight=leaving(DeletionStage.DRAINED))
+    assert live(waiting, in_flight=leaving(DeletionStage.ROLLING_BACK)).plan.expected == {"shop/job-1": "old"}
     assert live([node("old")], memory=recalled.memory, now=NOW + 299).codes("old") == [Code.BACKOFF]
     later = live([node("old")], memory=recalled.memory, now=NOW + 300)
-    assert (later.started, later.memory.recalled_until) == ({"old"}, {})
+    assert (later.started, later.memory.cancelled_until) == ({"old"}, {})
 
 
 @pytest.mark.parametrize("known", [{"group": {"min_size": 1}}, {"memory": Memory(unneeded_since={"a": NOW, "b": NOW})}])

@@ -15,12 +15,12 @@ def forbid():
     raise Expired
 
 
-def delete(provider, group_id, ids, permit=allow):
-    return provider.delete(provider.read(group_id), [Target(each) for each in ids], permit)
+def delete(provider, group_id, ids, guard=allow):
+    return provider.delete(provider.read(group_id), [Target(each) for each in ids], guard)
 
 
-def resize(provider, group_id, size, permit=allow):
-    provider.resize(provider.read(group_id), size, permit)
+def resize(provider, group_id, size, guard=allow):
+    provider.resize(provider.read(group_id), size, guard)
 
 
 def running(provider, group_id, ids):

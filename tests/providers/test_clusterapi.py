@@ -5,7 +5,7 @@ import pytest
 from ebbtide.cluster.objects import Taint
 from ebbtide.providers.base import InstanceState, ProviderError, Refused, Target
 from ebbtide.providers.clusterapi import provider as clusterapi
-from ebbtide.providers.clusterapi.fleet import Fleet
+from ebbtide.providers.clusterapi.machines import Machines
 from ebbtide.providers.clusterapi.resources import Metadata, Object
 from ebbtide.providers.registry import open_provider
 from ebbtide.settings import Settings
@@ -17,13 +17,13 @@ CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 
 
 def dying_after(writes):
-    permits = iter(range(writes))
+    guards = iter(range(writes))
 
-    def permit():
-        if next(permits, None) is None:
+    def guard():
+        if next(guards, None) is None:
             raise Expired
 
-    return permit
+    return guard
 
 
 @pytest.mark.parametrize("writes", [1, 2])
@@ -228,8 +228,8 @@ JOINED = {"nodeRef": {"name": "node"}}
 )
 def test_an_unhealthy_machine_holds_its_group_only_before_1_9(version, owner_status, is_old, status, is_unhealthy):
     owner = Object(Metadata("apple"), "MachineSet", f"{GROUP}/{version}", status=owner_status)
-    fleet = Fleet(owner, [], [Object(Metadata("apple-1"), status=status)], GROUP)
-    assert ("apple-1" in fleet.hold()) is (is_old and is_unhealthy)
+    machines = Machines(owner, [], [Object(Metadata("apple-1"), status=status)], GROUP)
+    assert ("apple-1" in machines.hold()) is (is_old and is_unhealthy)
 
 
 def test_a_pool_without_machines_lists_its_instances_and_names_its_rival(capi):

@@ -53,12 +53,12 @@ def test_a_daemonset_covers_every_node(world):
 
 def test_a_budget_refuses_evictions_until_it_is_loosened(world):
     world.app("web", world.group("a", 2))
-    world.budget("web", minAvailable=2)
+    world.pdb("web", minAvailable=2)
     with pytest.raises(ApiError) as refusal:
         evict(world, "web-0")
     assert refusal.value.status == 429
 
-    world.budget("web", maxUnavailable=1)
+    world.pdb("web", maxUnavailable=1)
     evict(world, "web-0")
     world.until(lambda: "web-0" not in world.pods, "the pod to stop")
 

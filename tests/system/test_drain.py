@@ -63,14 +63,14 @@ def test_pods_go_by_rank_past_a_closed_budget_and_daemons_go_last(world, install
     world.app("burstable", [node], pod_spec(100, 0, terminationGracePeriodSeconds=900))
     world.app("best-effort", [node], pod_spec(0, 0))
     world.app("guarded", [node], pod_spec(0, 0))
-    world.budget("guarded", maxUnavailable=1)
+    world.pdb("guarded", maxUnavailable=1)
     installation.run(node_delete_delay_after_taint="3s", max_graceful_termination_sec=20)
     world.until(world.tainted, "the taint")
-    world.budget("guarded", maxUnavailable=0)
+    world.pdb("guarded", maxUnavailable=0)
 
     world.until(lambda: len(evicted_apps(world)) == 4, "the unguarded pods to be evicted")
     assert marks_on(world, node) == {"taint", "cordon", "label"}
-    world.budget("guarded", maxUnavailable=1)
+    world.pdb("guarded", maxUnavailable=1)
 
     await_clean_end(world, installation, [node])
     assert evicted_apps(world) == ["best-effort", "burstable", "guaranteed", "important", "guarded", "agent"]
@@ -145,7 +145,7 @@ def test_a_drain_that_cannot_finish_is_rolled_back_and_says_why(world, installat
     guarded, cordoned, hung, protected, joined, finalized = world.group("a", 6)
     world.patch_node(cordoned, {"spec": {"unschedulable": True}})
     world.app("db", [guarded, cordoned], only_in("a", "spare"))
-    world.budget("db", name="keep-db", maxUnavailable=2)
+    world.pdb("db", name="keep-db", maxUnavailable=2)
     world.app("hung", [hung], stop_seconds=math.inf)
     for name, node in (("protected", protected), ("joined", joined), ("finalized", finalized)):
         world.app(name, [node])
@@ -155,7 +155,7 @@ def test_a_drain_that_cannot_finish_is_rolled_back_and_says_why(world, installat
     )
     world.until(lambda: len(world.tainted()) == 6, "the taints")
 
-    world.budget("db", name="keep-db", maxUnavailable=0)
+    world.pdb("db", name="keep-db", maxUnavailable=0)
     changes = {"metadata": {"annotations": {keys.SAFE_TO_EVICT: "false"}}}
     world.api.patch("/api/v1/namespaces/default/pods/protected-0", changes)
     world.pod("newcomer", on=joined)

@@ -10,10 +10,10 @@ def test_a_small_pod_is_evicted_only_once_the_large_one_has_taken_the_wide_gap(w
     world.app("filler", [narrow], pod_spec(1000))
     world.app("large", [large_home], pod_spec(2000))
     world.app("small", [small_home], pod_spec(1000))
-    world.budget("large", maxUnavailable=1)
+    world.pdb("large", maxUnavailable=1)
     installation.run(node_delete_delay_after_taint="3s")
     world.until(lambda: len(world.tainted()) >= 2, "the taints")
-    world.budget("large", maxUnavailable=0)
+    world.pdb("large", maxUnavailable=0)
 
     waiting = "larger pods to land before default/small-0 is evicted"
     await_rows(world, installation, [small_home], waiting_for=waiting)
@@ -21,7 +21,7 @@ def test_a_small_pod_is_evicted_only_once_the_large_one_has_taken_the_wide_gap(w
     installation.run()
     world.settle(3)
     assert not world.referee.evictions
-    world.budget("large", maxUnavailable=1)
+    world.pdb("large", maxUnavailable=1)
 
     await_clean_end(world, installation, [large_home, small_home])
     assert [eviction.pod["metadata"]["name"] for eviction in world.referee.evictions] == ["large-0", "small-0"]

@@ -76,7 +76,7 @@ class SpreadConstraint(Wire):
     match_label_keys: tuple[str, ...] = ()
 
 
-class _ClaimSource(Wire):
+class _PvcSource(Wire):
     claim_name: str
 
 
@@ -86,7 +86,7 @@ class _EmptyDir(Wire):
 
 class PodVolume(DiskSources):
     name: str = ""
-    persistent_volume_claim: _ClaimSource | None = None
+    persistent_volume_claim: _PvcSource | None = None
     ephemeral: Present | None = None
     host_path: Present | None = None
     empty_dir: _EmptyDir | None = None

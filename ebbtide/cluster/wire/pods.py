@@ -80,7 +80,7 @@ class WirePod(Wire):
             recipe.is_mirror = keys.MIRROR_POD in annotations
         # What differs between the pods of one controller comes out of the spec before it is fingerprinted.
         node_name, spec.node_name = spec.node_name, ""
-        claims = self._take_claims() if spec.volumes else ()
+        pvcs = self._take_pvcs() if spec.volumes else ()
         if spec.affinity and node_name and any(o.controller and o.kind == "DaemonSet" for o in recipe.owners):
             spec.affinity.node_affinity = None
         created, deleted = meta.creation_timestamp, meta.deletion_timestamp
@@ -91,7 +91,7 @@ class WirePod(Wire):
             node_name=node_name,
             nominated_node=status.nominated_node_name,
             annotations=annotations,
-            claims=claims,
+            pvcs=pvcs,
             phase=status.phase or ("Running" if node_name else "Pending"),
             ready=ready,
             ready_since=ready_since,
@@ -102,15 +102,15 @@ class WirePod(Wire):
             has_finalizers=meta.finalizers != (),
         )
 
-    def _take_claims(self) -> tuple[str, ...]:
+    def _take_pvcs(self) -> tuple[str, ...]:
         """The pod's claims. Leaves in the spec only the volumes that may bear on its shape."""
-        claims, kept = [], []
+        pvcs, kept = [], []
         for volume in self.spec.volumes:
             if volume.persistent_volume_claim:
-                claims.append(volume.persistent_volume_claim.claim_name)
+                pvcs.append(volume.persistent_volume_claim.claim_name)
             elif not (volume.projected or volume.config_map or volume.secret):
                 kept.append(volume)
                 if volume.ephemeral:
-                    claims.append(f"{self.metadata.name}-{volume.name}")
+                    pvcs.append(f"{self.metadata.name}-{volume.name}")
         self.spec.volumes = tuple(kept)
-        return tuple(claims)
+        return tuple(pvcs)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ebbtide.cluster.objects import (
-    Claim,
     CsiDriver,
     CsiNode,
     Disk,
+    Pvc,
     StorageCapacity,
     StorageClass,
     Volume,
@@ -33,7 +33,7 @@ class _Phase(FrozenWire, frozen=True):
     phase: str = ""
 
 
-class _ClaimSpec(Wire):
+class _PvcSpec(Wire):
     volume_name: str = ""
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
@@ -42,16 +42,16 @@ class _ClaimSpec(Wire):
     selector: LabelSelector | None = None
 
 
-class WireClaim(Wire):
+class WirePvc(Wire):
     metadata: Metadata
-    spec: _ClaimSpec
+    spec: _PvcSpec
     status: _Phase = _Phase()
 
-    def read(self) -> Claim:
+    def read(self) -> Pvc:
         meta, spec, annotations = self.metadata, self.spec, self.metadata.annotations or {}
         asked = parse_resources(spec.resources.requests if spec.resources else None, "spec.resources.requests")
         completed = "pv.kubernetes.io/bind-completed" in annotations or self.status.phase == "Bound"
-        return Claim(
+        return Pvc(
             name=meta.name,
             namespace=meta.namespace or "default",
             volume_name=spec.volume_name,
@@ -76,7 +76,7 @@ class _VolumeAffinity(FrozenWire, frozen=True):
     required: NodeSelector | None = None
 
 
-class _ClaimReference(Wire):
+class _PvcReference(Wire):
     name: str = ""
     namespace: str = ""
 
@@ -88,7 +88,7 @@ class _VolumeSpec(DiskSources):
     access_modes: tuple[str, ...] = ()
     volume_mode: str = "Filesystem"
     capacity: Quantities = None
-    claim_ref: _ClaimReference | None = None
+    claim_ref: _PvcReference | None = None
 
 
 class WireVolume(Wire):
@@ -107,7 +107,7 @@ class WireVolume(Wire):
             access_modes=spec.access_modes,
             volume_mode=spec.volume_mode,
             size=parse_resources(spec.capacity, "spec.capacity").get("storage", 0),
-            claim=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
+            pvc=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
             available=self.status.phase == "Available" and not meta.deletion_timestamp,
         )
 

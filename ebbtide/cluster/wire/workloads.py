@@ -1,6 +1,6 @@
 """Controllers, budgets, namespaces, priority classes and ConfigMaps."""
 
-from ebbtide.cluster.objects import Budget, ConfigMap, Controller, Namespace, PriorityClass, Toleration
+from ebbtide.cluster.objects import ConfigMap, Controller, Namespace, Pdb, PriorityClass, Toleration
 from ebbtide.cluster.wire.common import FrozenWire, Labels, LabelSelector, Metadata, Wire
 from ebbtide.cluster.wire.pod_spec import PodSpec, Present
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
@@ -77,12 +77,12 @@ class WireDaemonSet(Wire):
         return daemon_set
 
 
-class _BudgetSpec(FrozenWire, frozen=True):
+class _PdbSpec(FrozenWire, frozen=True):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
-class _BudgetStatus(FrozenWire, frozen=True):
+class _PdbStatus(FrozenWire, frozen=True):
     observed_generation: int = 0
     disruptions_allowed: int = 0
     current_healthy: int = 0
@@ -91,14 +91,14 @@ class _BudgetStatus(FrozenWire, frozen=True):
     disrupted_pods: Labels = None
 
 
-class WireBudget(Wire):
+class WirePdb(Wire):
     metadata: Metadata
-    spec: _BudgetSpec = _BudgetSpec()
-    status: _BudgetStatus = _BudgetStatus()
+    spec: _PdbSpec = _PdbSpec()
+    status: _PdbStatus = _PdbStatus()
 
-    def read(self) -> Budget:
+    def read(self) -> Pdb:
         meta, spec, status = self.metadata, self.spec, self.status
-        return Budget(
+        return Pdb(
             name=meta.name,
             namespace=meta.namespace or "default",
             selector=spec.selector.read() if spec.selector else None,

@@ -6,7 +6,8 @@ from functools import cached_property
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Owner, Pod
 from ebbtide.cluster.selectors import matches
-from ebbtide.planner.draft import Draft
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.rebalance.policy import CRITICAL_PRIORITY, Profile, Protection
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
@@ -18,12 +19,15 @@ def opts_out(pod: Pod) -> bool:
     return pod.annotations.get(keys.SAFE_TO_EVICT) in ("false", "on-completion")
 
 
-class Screen:
-    def __init__(self, profile: Profile, draft: Draft) -> None:
-        self._profile, self._evictor, self._draft = profile, profile.evictor, draft
+class EvictionFilter:
+    """Decides which pods one profile may evict."""
+
+    def __init__(self, profile: Profile, snapshot: Snapshot, pdbs: PdbTracker, now: float) -> None:
+        self.profile, self._evictor = profile, profile.evictor
+        self._snapshot, self._pdbs, self._now = snapshot, pdbs, now
         threshold = profile.evictor.priority_threshold
         # None if the PriorityClass that the policy names does not exist.
-        self.threshold = draft.snapshot.priority_classes.get(threshold) if isinstance(threshold, str) else threshold
+        self.threshold = snapshot.priority_classes.get(threshold) if isinstance(threshold, str) else threshold
 
     def allows(self, pod: Pod) -> bool:
         if not self._can_move(pod) or not self._in_chosen_namespace(pod):
@@ -34,15 +38,13 @@ class Screen:
         shape = pod.shape
         is_static = shape.is_mirror or pod.annotations.get(_CONFIG_SOURCE, "api") != "api"
         # A DaemonSet would put its pod straight back, whatever the policy allows.
-        if is_static or shape.is_daemon or shape.unreadable or self._draft.simulation.unmodelled(pod):
-            return False
-        return not opts_out(pod)
+        return not (is_static or shape.is_daemon or shape.unreadable or opts_out(pod))
 
     def _in_chosen_namespace(self, pod: Pod) -> bool:
         name, selector = pod.shape.namespace, self._evictor.namespaces
-        if name in self._profile.excluded_namespaces:
+        if name in self.profile.excluded_namespaces:
             return False
-        known = self._draft.snapshot.namespaces.get(name)
+        known = self._snapshot.namespaces.get(name)
         return not selector or (known is not None and not known.unreadable and matches(selector, known.labels))
 
     def _is_protected(self, pod: Pod) -> bool:
@@ -53,8 +55,8 @@ class Screen:
             # As in the descheduler, lifting this protection lifts the priority threshold with it.
             or (Protection.CRITICAL in on and shape.priority is not None and shape.priority >= ceiling)
             or (Protection.LOCAL_STORAGE in on and shape.has_node_storage)
-            or (Protection.CLAIMS in on and any(self._guards(pod, claim) for claim in pod.claims))
-            or (Protection.NO_BUDGET in on and not self._draft.budgets.covering(shape))
+            or (Protection.PVCS in on and any(self._guards(pod, pvc) for pvc in pod.pvcs))
+            or (Protection.NO_PDB in on and not self._pdbs.covering(shape))
             or (Protection.RESOURCE_CLAIMS in on and shape.has_resource_claims)
         )
 
@@ -62,14 +64,14 @@ class Screen:
         owner = pod.shape.owner
         if owner is None:
             return False
-        known = self._draft.snapshot.controllers.get(owner.kind)
+        known = self._snapshot.controllers.get(owner.kind)
         return known is None or f"{pod.shape.namespace}/{owner.name}" in known
 
     def _guards(self, pod: Pod, name: str) -> bool:
         if pod.is_ephemeral(name):
             return False
-        claim, classes = self._draft.snapshot.claims.get(f"{pod.shape.namespace}/{name}"), self._evictor.storage_classes
-        return not classes or claim is None or not claim.storage_class or claim.storage_class in classes
+        pvc, classes = self._snapshot.pvcs.get(f"{pod.shape.namespace}/{name}"), self._evictor.storage_classes
+        return not classes or pvc is None or not pvc.storage_class or pvc.storage_class in classes
 
     def _is_filtered_out(self, pod: Pod) -> bool:
         evictor, shape = self._evictor, pod.shape
@@ -77,11 +79,11 @@ class Screen:
         return (
             not matches(evictor.pods, shape.labels)
             or (evictor.no_eviction_is_mandatory and PREFER_NO_EVICTION in pod.annotations)
-            or (age is not None and (not pod.started or self._draft.now < pod.started + age))
+            or (age is not None and (not pod.started or self._now < pod.started + age))
             or (evictor.min_replicas > 1 and self._replicas[shape.namespace, shape.owner] < evictor.min_replicas)
         )
 
     @cached_property
     def _replicas(self) -> Counter[tuple[str, Owner | None]]:
-        living = (pod.shape for pod in self._draft.snapshot.pods if pod.deleted is None and not pod.finished)
+        living = (pod.shape for pod in self._snapshot.pods if pod.deleted is None and not pod.finished)
         return Counter((shape.namespace, shape.owner) for shape in living)

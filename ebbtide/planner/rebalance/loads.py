@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from statistics import fmean
 
 from ebbtide.cluster.objects import Node, Pod, Shape
-from ebbtide.planner.displaced import RESERVATION_SECONDS
-from ebbtide.planner.draft import Draft
 from ebbtide.planner.rebalance.policy import Profile
 
 # Absorbs the rounding of a mean, so that nodes that are all alike are none of them above it.
@@ -15,6 +13,8 @@ _ROUNDING = 1e-9
 
 
 class Load:
+    """The pods on one node, and what they request."""
+
     def __init__(self, node: Node, pods: list[Pod]) -> None:
         self.node, self.pods = node, pods
         self.used: Counter[str] = Counter()
@@ -35,13 +35,8 @@ def asked(pod: Pod, resource: str) -> int:
     return 1 if resource == "pods" else pod.shape.requests.get(resource, 0)
 
 
-def being_evicted(draft: Draft) -> set[str]:
-    """UIDs of the pods whose eviction is ordered, which the snapshot may not show yet."""
-    return {entry.uid for entry in draft.flight.displaced if draft.now < entry.at + RESERVATION_SECONDS}
-
-
 class Band:
-    """The percentages between which a node is used well."""
+    """The percentages below which a node is under-used, and above which it is over-used."""
 
     def __init__(self, profile: Profile, loads: list[Load]) -> None:
         self.low, self.high = profile.thresholds, profile.targets
@@ -57,7 +52,7 @@ class Band:
         """The resources that are above their targets."""
         return [resource for resource, limit in self.high.items() if load.percent(resource) > limit + _ROUNDING]
 
-    def has_headroom(self, load: Load, pod: Pod) -> bool:
+    def has_room(self, load: Load, pod: Pod) -> bool:
         # The simulation leaves expendable pods out, and moving a pod should not preempt them.
         return all(
             load.percent(resource, asked(pod, resource)) <= self.high.get(resource, 100) + _ROUNDING
@@ -75,13 +70,10 @@ class Destinations:
         self._weight = band.weight
         self._loads = sorted(loads, key=band.weight)
 
-    def __len__(self) -> int:
-        return len(self._loads)
-
     def first(self, suits: Callable[[Load], bool]) -> Load | None:
         return next(filter(suits, self._loads), None)
 
-    def charge(self, load: Load, pod: Pod) -> None:
+    def add(self, load: Load, pod: Pod) -> None:
         self._loads.remove(load)
         load.add(pod.shape)
         bisect.insort(self._loads, load, key=self._weight)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ebbtide.cluster.objects import Node
 from ebbtide.providers.aws.clients import CONNECT_SECONDS, REPLY_SECONDS, Clients
 from ebbtide.providers.aws.template import TAG, build_template, tags_of
-from ebbtide.providers.base import Group, Instance, InstanceState, Permit, ProviderError, Refused, Target, by_key
+from ebbtide.providers.base import Group, Guard, Instance, InstanceState, ProviderError, Refused, Target, by_key
 from ebbtide.providers.calls import check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import discovery_terms, named_groups
 from ebbtide.providers.declarations import group_options, under
@@ -53,7 +53,7 @@ class Aws:
     def gpu_label(self) -> str:
         return "k8s.amazonaws.com/accelerator"
 
-    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+    def delete(self, group: Group, targets: Sequence[Target], guard: Guard) -> dict[str, str]:
         wanted, errors = still_to_delete(group, targets, self.max_batch)
         if not wanted:
             return errors
@@ -63,7 +63,7 @@ class Aws:
         if len(ids) == 1:
             which = {"InstanceId": next(iter(ids))}
         client = self._clients.scaling_once
-        with self._calls.changing(f"terminate instances of {group.id}", permit):
+        with self._calls.changing(f"terminate instances of {group.id}", guard):
             reply: Any = client.terminate_instance_in_auto_scaling_group(ShouldDecrementDesiredCapacity=True, **which)
         activities = reply.get("Activities") or [reply.get("Activity", {})]
         for ec2_id, instance_id in ids.items():
@@ -74,14 +74,14 @@ class Aws:
                 errors[instance_id] = _failure(own[0])
         return errors
 
-    def resize(self, group: Group, size: int, permit: Permit) -> None:
+    def resize(self, group: Group, size: int, guard: Guard) -> None:
         check_size(group, size)
         if size == group.target_size:
             return
         if size < group.target_size:
             self._check_nothing_is_launching(group, size)
         client = self._clients.scaling_once
-        with self._calls.changing(f"resize {group.id}", permit):
+        with self._calls.changing(f"resize {group.id}", guard):
             client.set_desired_capacity(AutoScalingGroupName=group.id, DesiredCapacity=size, HonorCooldown=False)
 
     def rivals(self) -> list[str]:

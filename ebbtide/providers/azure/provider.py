@@ -15,7 +15,7 @@ from ebbtide.cluster.objects import Node
 from ebbtide.providers import declarations
 from ebbtide.providers.azure.account import credential_of, read_account
 from ebbtide.providers.azure.template import GPU_LABEL, TAG, build_template
-from ebbtide.providers.base import Group, Instance, InstanceState, Permit, ProviderError, Target, by_key
+from ebbtide.providers.base import Group, Guard, Instance, InstanceState, ProviderError, Target, by_key
 from ebbtide.providers.calls import Calls, check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
 from ebbtide.providers.reads import Cache, group_cache, read_each
@@ -77,12 +77,12 @@ class Azure:
     def gpu_label(self) -> str:
         return GPU_LABEL
 
-    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+    def delete(self, group: Group, targets: Sequence[Target], guard: Guard) -> dict[str, str]:
         wanted, errors = still_to_delete(group, targets, self.max_batch)
         if wanted:
             numbers = [target.instance_id.rpartition("/")[2] for target in wanted]
             # The operation runs for minutes. Should it fail, the instances read as running again.
-            with self._calls.changing(f"delete instances of {group.id}", permit):
+            with self._calls.changing(f"delete instances of {group.id}", guard):
                 self._scale_sets.begin_delete_instances(
                     self._account.resource_group,
                     group.id,
@@ -92,7 +92,7 @@ class Azure:
                 )
         return errors
 
-    def resize(self, group: Group, size: int, permit: Permit) -> None:
+    def resize(self, group: Group, size: int, guard: Guard) -> None:
         check_size(group, size)
         if size == group.target_size:
             return
@@ -102,7 +102,7 @@ class Azure:
         check_size(now, size)
         sku, etag = scale_set["sku"], scale_set.get("etag")
         capacity = sku["capacity"] + size - now.target_size
-        with self._calls.changing(f"resize {group.id}", permit):
+        with self._calls.changing(f"resize {group.id}", guard):
             self._scale_sets.begin_update(
                 self._account.resource_group,
                 group.id,

@@ -12,9 +12,9 @@ from functools import cache
 from ebbtide.cluster.client import REQUEST_SECONDS, Client, connect
 from ebbtide.cluster.objects import Node
 from ebbtide.providers import declarations
-from ebbtide.providers.base import Group, Permit, ProviderError, Refused, Target
+from ebbtide.providers.base import Group, Guard, ProviderError, Refused, Target
 from ebbtide.providers.calls import check_size, check_unchanged, still_to_delete
-from ebbtide.providers.clusterapi.fleet import OWN_MARK, Fleet
+from ebbtide.providers.clusterapi.machines import OWN_MARK, Machines
 from ebbtide.providers.clusterapi.resources import DEPLOYMENT, MACHINE, POOL, SET, Absent, Api, Object
 from ebbtide.providers.clusterapi.template import build_template
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
@@ -51,7 +51,7 @@ class ClusterApi:
         return self._groups.get(None, fresh=fresh)
 
     def read(self, group_id: str) -> Group:
-        return self._group(self._fleet(group_id))
+        return self._group(self._machines_of(group_id))
 
     def template(self, group_id: str) -> Node | None:
         return build_template(self._api, self._owner(group_id))
@@ -59,95 +59,95 @@ class ClusterApi:
     def gpu_label(self) -> str:
         return "cluster-api/accelerator"
 
-    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+    def delete(self, group: Group, targets: Sequence[Target], guard: Guard) -> dict[str, str]:
         wanted, errors = still_to_delete(group, targets, self.max_batch)
         if not wanted:
             return errors
-        fleet = self._at_rest(group)
-        fleet.check_can_shrink()
+        machines = self._at_rest(group)
+        machines.check_can_shrink()
         marked = []
         for target in wanted:
             try:
-                marked.append(self._mark(fleet, target, permit))
+                marked.append(self._mark(machines, target, guard))
             except Refused as error:
                 errors[target.instance_id] = str(error)
         try:
             if marked:
-                self._lower(fleet, marked, permit)
+                self._lower(machines, marked, guard)
         except Refused:
             # Only now is it certain that no lowering of ours counts on these marks.
-            self._take_back(fleet, marked, permit)
+            self._take_back(machines, marked, guard)
             raise
         return errors
 
-    def unmark(self, group_id: str, instance_ids: Sequence[str], permit: Permit) -> None:
-        fleet = self._fleet(group_id)
-        for machine in filter(None, map(fleet.find_alive, instance_ids)):
-            if machine.metadata.annotations.get(fleet.mark, "").startswith(OWN_MARK):
-                self._api.annotate(machine, fleet.mark, None, permit)
+    def unmark(self, group_id: str, instance_ids: Sequence[str], guard: Guard) -> None:
+        machines = self._machines_of(group_id)
+        for machine in filter(None, map(machines.find_alive, instance_ids)):
+            if machine.metadata.annotations.get(machines.mark, "").startswith(OWN_MARK):
+                self._api.annotate(machine, machines.mark, None, guard)
 
-    def resize(self, group: Group, size: int, permit: Permit) -> None:
+    def resize(self, group: Group, size: int, guard: Guard) -> None:
         check_size(group, size)
         if size != group.target_size:
-            fleet = self._at_rest(group)
-            check_size(self._group(fleet), size)
-            self._api.scale(fleet.owner, size, permit)
+            machines = self._at_rest(group)
+            check_size(self._group(machines), size)
+            self._api.scale(machines.owner, size, guard)
 
     def rivals(self) -> list[str]:
         key = f"{self._api.group}/replicas-managed-by"
         return [
-            f"{fleet.owner.id} says that something else sets its replicas: stop that, and remove the annotation {key}"
-            for fleet in self._fleets().values()
-            if fleet.owner.metadata.annotations.get(key, "false") != "false"
+            f"{each.owner.id} says that something else sets its replicas: stop that, and remove the annotation {key}"
+            for each in self._machines_by_group().values()
+            if each.owner.metadata.annotations.get(key, "false") != "false"
         ]
 
-    def _at_rest(self, group: Group) -> Fleet:
+    def _at_rest(self, group: Group) -> Machines:
         """The group once the controller has acted on the last lowering, which a change before then could undo."""
         for _ in range(_CONTROLLER_LOOKS):
-            fleet = self._fleet(group.id)
-            check_unchanged(group, fleet.replicas)
-            if not fleet.going or fleet.hold():
-                return fleet
+            machines = self._machines_of(group.id)
+            check_unchanged(group, machines.replicas)
+            if not machines.going or machines.hold():
+                return machines
             time.sleep(_CONTROLLER_PAUSE)
         raise Refused(f"Cluster API has yet to remove the marked Machines of {group.id}")
 
-    def _mark(self, fleet: Fleet, target: Target, permit: Permit) -> Object:
-        if not (machine := fleet.find_alive(target.instance_id)):
+    def _mark(self, machines: Machines, target: Target, guard: Guard) -> Object:
+        if not (machine := machines.find_alive(target.instance_id)):
             raise Refused(f"{target.instance_id} has no Machine to mark")
         # A new value makes a new resourceVersion, so a late request to clear an earlier mark cannot clear this one.
-        return self._api.annotate(machine, fleet.mark, f"{OWN_MARK} {uuid.uuid4()}", permit)
+        return self._api.annotate(machine, machines.mark, f"{OWN_MARK} {uuid.uuid4()}", guard)
 
-    def _lower(self, before: Fleet, marked: list[Object], permit: Permit) -> None:
+    def _lower(self, before: Machines, marked: list[Object], guard: Guard) -> None:
         """Lower the replicas in one write, when these Machines are marked and no others are."""
         ours = _uids(marked)
         for stale in before.marked:
             if stale.metadata.uid not in ours:
-                self._api.annotate(stale, before.mark, None, permit)
-        now = self._fleet(before.owner.id)
+                self._api.annotate(stale, before.mark, None, guard)
+        now = self._machines_of(before.owner.id)
         now.check_can_shrink()
         if _uids(now.marked) != ours or _uids(now.alive) != _uids(before.alive):
             raise Refused(f"{now.owner.id} changed while its Machines were being marked")
-        self._api.scale(now.owner, now.replicas - len(ours), permit)
+        self._api.scale(now.owner, now.replicas - len(ours), guard)
 
-    def _take_back(self, fleet: Fleet, marked: list[Object], permit: Permit) -> None:
+    def _take_back(self, machines: Machines, marked: list[Object], guard: Guard) -> None:
         try:
             for machine in marked:
-                self._api.annotate(machine, fleet.mark, None, permit)
+                self._api.annotate(machine, machines.mark, None, guard)
         except Refused as error:
             # Someone else's lowering may have taken the Machine, so the caller must look again.
-            raise ProviderError(f"{fleet.owner.id} was not lowered, but a mark remains: {error}") from error
+            raise ProviderError(f"{machines.owner.id} was not lowered, but a mark remains: {error}") from error
 
     def _list(self) -> list[Group]:
-        fleets = self._fleets()
+        by_group = self._machines_by_group()
 
         def read(group_id: str) -> Group:
-            if group_id not in fleets:
+            if group_id not in by_group:
                 raise _missing(group_id)
-            return self._group(fleets[group_id])
+            return self._group(by_group[group_id])
 
-        return read_each([*self._named, *fleets], read)
+        return read_each([*self._named, *by_group], read)
 
-    def _fleets(self) -> dict[str, Fleet]:
+    def _machines_by_group(self) -> dict[str, Machines]:
         objects: list[Object] = []
         for namespace in self._namespaces:
             objects += self._api.list_all(DEPLOYMENT, namespace) + self._api.list_all(SET, namespace)
@@ -158,16 +158,18 @@ class ClusterApi:
         owned = _by_owner(objects)
         return {each.id: self._assemble(each, owned) for each in objects if self._is_managed(each)}
 
-    def _fleet(self, group_id: str) -> Fleet:
+    def _machines_of(self, group_id: str) -> Machines:
         owner = self._owner(group_id)
         namespace, labels = owner.metadata.namespace, owner.spec.selector.match_labels
         sets = self._api.list_all(SET, namespace) if owner.kind == DEPLOYMENT else []
         return self._assemble(owner, _by_owner(sets + self._api.list_all(MACHINE, namespace, labels)))
 
-    def _assemble(self, owner: Object, owned: dict[str, list[Object]]) -> Fleet:
+    def _assemble(self, owner: Object, owned: dict[str, list[Object]]) -> Machines:
         sets = owned[owner.metadata.uid] if owner.kind == DEPLOYMENT else []
         parents = sets if owner.kind == DEPLOYMENT else [owner]
-        return Fleet(owner, sets, [each for parent in parents for each in owned[parent.metadata.uid]], self._api.group)
+        return Machines(
+            owner, sets, [each for parent in parents for each in owned[parent.metadata.uid]], self._api.group
+        )
 
     def _owner(self, group_id: str) -> Object:
         owner = self._api.get(*_parts(group_id))
@@ -188,18 +190,18 @@ class ClusterApi:
     def _bound(self, owner: Object, which: str) -> str:
         return owner.metadata.annotations.get(f"{self._api.group}/cluster-api-autoscaler-node-group-{which}-size", "0")
 
-    def _group(self, fleet: Fleet) -> Group:
-        owner = fleet.owner
+    def _group(self, machines: Machines) -> Group:
+        owner = machines.owner
         low, high = self._named.get(owner.id) or declarations.bounds(
             owner.id, self._bound(owner, "min"), self._bound(owner, "max")
         )
-        if reason := fleet.hold():
+        if reason := machines.hold():
             # No node should be drained for a deletion that would be refused.
-            low = max(low, fleet.replicas)
+            low = max(low, machines.replicas)
             warn_once(f"the group does not shrink for now: {reason}")
         texts = declarations.under(f"{self._api.group}/autoscaling-options-", owner.metadata.annotations)
         options = declarations.group_options(owner.id, texts)
-        return Group(owner.id, low, high, fleet.replicas, fleet.instances(), options, hold=reason)
+        return Group(owner.id, low, high, machines.replicas, machines.instances(), options, hold=reason)
 
 
 def _spec(spec: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ebbtide.cluster.client import MERGE_PATCH, REQUEST_SECONDS, ApiError, Client, Query
-from ebbtide.providers.base import Permit, ProviderError, Refused
+from ebbtide.providers.base import Guard, ProviderError, Refused
 from ebbtide.providers.reads import Cache
 
 T = TypeVar("T")
@@ -119,14 +119,14 @@ class Api:
                 continue
         raise Absent(f"there is no {reference['kind']} {namespace}/{reference['name']}")
 
-    def annotate(self, machine: Object, key: str, value: str | None, permit: Permit) -> Object:
-        answer = self._patch(machine, "", {"annotations": {key: value}}, {}, permit)
+    def annotate(self, machine: Object, key: str, value: str | None, guard: Guard) -> Object:
+        answer = self._patch(machine, "", {"annotations": {key: value}}, {}, guard)
         return msgspec.json.decode(answer, type=Object)
 
-    def scale(self, owner: Object, replicas: int, permit: Permit) -> None:
-        self._patch(owner, "/scale", {}, {"spec": {"replicas": replicas}}, permit)
+    def scale(self, owner: Object, replicas: int, guard: Guard) -> None:
+        self._patch(owner, "/scale", {}, {"spec": {"replicas": replicas}}, guard)
 
-    def _patch(self, seen: Object, part: str, metadata: dict[str, Any], rest: dict[str, Any], permit: Permit) -> bytes:
+    def _patch(self, seen: Object, part: str, metadata: dict[str, Any], rest: dict[str, Any], guard: Guard) -> bytes:
         """Change an object only if it is still as it was seen."""
         path = f"{self._path(seen.kind, seen.metadata.namespace)}/{seen.metadata.name}{part}"
         body = {"metadata": metadata | {"resourceVersion": seen.metadata.resource_version}} | rest
@@ -134,7 +134,7 @@ class Api:
         query = {"timeout": f"{REQUEST_SECONDS:.0f}s"}
         try:
             return self._client().request(
-                "PATCH", path, query=query, body=body, content_type=MERGE_PATCH, before_send=permit
+                "PATCH", path, query=query, body=body, content_type=MERGE_PATCH, before_send=guard
             )
         except ApiError as error:
             raise (Refused if 400 <= error.status < 500 else ProviderError)(str(error)) from error

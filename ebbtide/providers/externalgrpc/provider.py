@@ -7,7 +7,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from ebbtide.cluster.objects import Node
-from ebbtide.providers.base import Group, GroupOptions, Permit, ProviderError, Refused, Target, by_key, instance_key
+from ebbtide.providers.base import Group, GroupOptions, Guard, ProviderError, Refused, Target, by_key, instance_key
 from ebbtide.providers.calls import check_size, one_line, still_to_delete
 from ebbtide.providers.externalgrpc import messages
 from ebbtide.providers.externalgrpc import protocol_pb2 as wire
@@ -55,20 +55,20 @@ class ExternalGrpc:
     def gpu_label(self) -> str:
         return self._gpu_label.get(None)
 
-    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+    def delete(self, group: Group, targets: Sequence[Target], guard: Guard) -> dict[str, str]:
         wanted, errors = still_to_delete(group, targets, self.max_batch)
         if wanted:
             nodes = [messages.node_to_delete(each, group.instances[instance_key(each.instance_id)]) for each in wanted]
             request = wire.DeleteNodesRequest(id=group.id, nodes=nodes)
-            permit()
+            guard()
             self._call("NodeGroupDeleteNodes", request, wire.Empty)
         return errors
 
-    def resize(self, group: Group, size: int, permit: Permit) -> None:
+    def resize(self, group: Group, size: int, guard: Guard) -> None:
         check_size(group, size)
         if delta := size - group.target_size:
             method = "NodeGroupIncreaseSize" if delta > 0 else "NodeGroupDecreaseTargetSize"
-            permit()
+            guard()
             self._call(method, wire.ResizeRequest(id=group.id, delta=delta), wire.Empty)
 
     def rivals(self) -> list[str]:

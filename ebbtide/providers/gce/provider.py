@@ -12,7 +12,7 @@ from google.cloud import compute_v1 as compute
 from ebbtide.cluster.objects import Node
 from ebbtide.errors import EbbtideError
 from ebbtide.providers import declarations
-from ebbtide.providers.base import Group, Instance, InstanceState, Permit, ProviderError, Target, by_key
+from ebbtide.providers.base import Group, Guard, Instance, InstanceState, ProviderError, Target, by_key
 from ebbtide.providers.calls import check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
 from ebbtide.providers.gce.clients import ONCE, TIMEOUT_SECONDS, Clients
@@ -89,7 +89,7 @@ class Gce:
     def gpu_label(self) -> str:
         return "cloud.google.com/gke-accelerator"
 
-    def delete(self, group: Group, targets: Sequence[Target], permit: Permit) -> dict[str, str]:
+    def delete(self, group: Group, targets: Sequence[Target], guard: Guard) -> dict[str, str]:
         wanted, errors = still_to_delete(group, targets, self.max_batch)
         if not wanted:
             return errors
@@ -98,7 +98,7 @@ class Gce:
         # Otherwise one instance that vanished a moment ago would fail them all.
         body = {"instances": urls, "skip_instances_on_validation_error": True}
         request = address.fields | {"instance_group_managers_delete_instances_request_resource": body}
-        with self._calls.changing(action, permit):
+        with self._calls.changing(action, guard):
             operation = self._managers.delete_instances_unary(request, **ONCE)
         # The operation exists and may run at any time, so only its own failure lets the nodes be reopened.
         with suppress(ProviderError):
@@ -106,7 +106,7 @@ class Gce:
         _check(operation, action)
         return errors
 
-    def resize(self, group: Group, size: int, permit: Permit) -> None:
+    def resize(self, group: Group, size: int, guard: Guard) -> None:
         check_size(group, size)
         if size == group.target_size:
             return
@@ -115,7 +115,7 @@ class Gce:
             now = self.read(group.id)
             check_unchanged(group, now.target_size)
             check_size(now, size)
-        with self._calls.changing(action, permit):
+        with self._calls.changing(action, guard):
             operation = self._managers.resize_unary(address.fields | {"size": size}, **ONCE)
         _check(self._finished(address, operation, action), action)
 

@@ -1,0 +1,91 @@
+"""The inputs of one plan, with the indexes that several phases need."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ebbtide.cluster.objects import Node, Pod, Shape
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.eviction_rules import is_expendable
+from ebbtide.planner.inputs import InFlight, NodeGroups, OpenDeletion
+from ebbtide.planner.memory import Memory
+from ebbtide.providers.base import Group
+from ebbtide.settings import Settings
+
+
+class PodSizes(dict[Shape, float]):
+    """One number to compare pods by: their requests as shares of the average node that has that resource, added up."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        total: Counter[str] = Counter()
+        having: Counter[str] = Counter()
+        for amounts, count in Counter(tuple(node.allocatable.items()) for node in nodes).items():
+            total.update({name: amount * count for name, amount in amounts})
+            having.update({name: count for name, amount in amounts if amount})
+        self._average = {name: total[name] / count for name, count in having.items()}
+
+    def __missing__(self, shape: Shape) -> float:
+        size = self[shape] = sum(n / self._average.get(name, n) for name, n in shape.requests.items() if n)
+        return size
+
+    def of(self, pod: Pod) -> float:
+        return self[pod.shape]
+
+
+@dataclass(frozen=True)
+class PlanContext:
+    """What `make_plan` was given. It is read-only, and holds nothing that a phase decides."""
+
+    snapshot: Snapshot
+    node_groups: NodeGroups
+    in_flight: InFlight
+    # The memory that the last plan left.
+    previous: Memory
+    settings: Settings
+    now: float
+    preview: bool = False
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """By name, and in the order of their names."""
+        return {node.name: node for node in sorted(self.snapshot.nodes, key=lambda node: node.name)}
+
+    @cached_property
+    def members(self) -> dict[str, list[Node]]:
+        """The nodes of each group. Those in no group are under ""."""
+        members: dict[str, list[Node]] = {group: [] for group in ("", *self.node_groups.by_id)}
+        for name, node in self.nodes.items():
+            members.setdefault(self.group_id(name), []).append(node)
+        return members
+
+    @cached_property
+    def deletions(self) -> dict[str, OpenDeletion]:
+        """By node name. The deletion of an earlier node of the same name is left out."""
+        by_uid = {deletion.node_uid: deletion for deletion in self.in_flight.deletions}
+        return {name: by_uid[node.uid] for name, node in self.nodes.items() if node.uid in by_uid}
+
+    @cached_property
+    def pods_on(self) -> dict[str, list[Pod]]:
+        """The unfinished pods that are really on each node, whatever the simulation has moved."""
+        pods_on: dict[str, list[Pod]] = {name: [] for name in self.nodes}
+        for pod in self.snapshot.pods:
+            if pod.node_name in pods_on and pod.phase not in ("Succeeded", "Failed"):
+                pods_on[pod.node_name].append(pod)
+        return pods_on
+
+    @cached_property
+    def unbound(self) -> list[Pod]:
+        """The pods that wait for a scheduler, without the expendable, gated and terminating ones."""
+        waiting = (pod for pod in self.snapshot.pods if not pod.node_name and pod.deleted is None and not pod.finished)
+        return [pod for pod in waiting if not pod.shape.gated and not is_expendable(pod, self.settings)]
+
+    @cached_property
+    def sizes(self) -> PodSizes:
+        return PodSizes(self.nodes.values())
+
+    def group_id(self, node_name: str) -> str:
+        return self.node_groups.group_of.get(node_name, "")
+
+    def group(self, node_name: str) -> Group | None:
+        return self.node_groups.by_id.get(self.group_id(node_name))

@@ -1,0 +1,57 @@
+"""Why a node goes, and what each reason has to wait for. How it goes is the same for all of them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ebbtide.planner.reasons import Code, Reason
+
+
+class DisruptionReason(StrEnum):
+    """Stored as a deletion's `reason`."""
+
+    EMPTY = "empty"
+    UNDERUTILIZED = "underutilized"
+    UNREADY = "unready"
+    REQUESTED = "requested"
+    # An instance of a failed scale-up that never became a node. The cleanup starts these, not the planner.
+    UNREGISTERED = "unregistered"
+
+
+@dataclass(frozen=True)
+class DisruptionPolicy:
+    """The rules that differ between reasons. Opt-outs, PDBs, minimums and the simulation hold for every reason."""
+
+    needs_low_utilization: bool = True
+    # The setting for how long the node must have been unneeded, and its code until then. None skips cooldowns too.
+    unneeded_time: tuple[str, Code] | None = ("scale_down_unneeded_time", Code.NOT_UNNEEDED_LONG_ENOUGH)
+    # The setting that switches this reason on, and why the node stays while it is off.
+    enabled_by: tuple[str, Reason] | None = None
+    # Whether the deletion is cancelled for a pending pod that fits only on this node.
+    cancellable_for_pods: bool = True
+    # Nodes of a lower order get the free room and the slots first.
+    order: int = 1
+
+
+_UNREADY_KEPT = Reason(Code.UNREADY_KEPT, "it is unready, and the removal of unready nodes is switched off")
+
+POLICIES = {
+    DisruptionReason.EMPTY: DisruptionPolicy(),
+    DisruptionReason.UNDERUTILIZED: DisruptionPolicy(),
+    DisruptionReason.UNREADY: DisruptionPolicy(
+        unneeded_time=("scale_down_unready_time", Code.NOT_UNREADY_LONG_ENOUGH),
+        enabled_by=("scale_down_unready_enabled", _UNREADY_KEPT),
+    ),
+    DisruptionReason.REQUESTED: DisruptionPolicy(
+        needs_low_utilization=False, unneeded_time=None, cancellable_for_pods=False, order=0
+    ),
+    DisruptionReason.UNREGISTERED: DisruptionPolicy(needs_low_utilization=False, unneeded_time=None),
+}
+
+
+def reason_for(forced: DisruptionReason | None, *, is_unready: bool, needs_drain: bool) -> DisruptionReason:
+    """The reason for which a node would go, if it can."""
+    if forced:
+        return forced
+    if is_unready:
+        return DisruptionReason.UNREADY
+    return DisruptionReason.UNDERUTILIZED if needs_drain else DisruptionReason.EMPTY

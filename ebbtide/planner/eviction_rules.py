@@ -1,0 +1,126 @@
+"""Which pods must leave a node before it goes, which may not be evicted, and in what order. Workers use these too."""
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Controller, Node, Pod, Shape
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.reasons import Code, Reason, about, workload
+from ebbtide.settings import Settings
+
+# How long past the end of its grace period a pod is given to disappear.
+STOP_SLACK_SECONDS = 30
+_KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet")
+# These create a replacement pod as soon as the old one starts to terminate. Others may wait until it has gone.
+_PROMPT_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job")
+
+
+def is_expendable(pod: Pod, settings: Settings) -> bool:
+    priority = pod.shape.priority
+    return priority is not None and priority < settings.expendable_pods_priority_cutoff
+
+
+def is_long_terminating(pod: Pod, now: float) -> bool:
+    return pod.deleted is not None and now > pod.deleted + pod.shape.grace_seconds + STOP_SLACK_SECONDS
+
+
+def must_leave(pod: Pod, node: Node, settings: Settings, now: float) -> bool:
+    """Whether the node may not be powered off under this pod."""
+    shape = pod.shape
+    if shape.unreadable:
+        return True
+    if shape.is_daemon or shape.is_mirror or pod.finished or is_expendable(pod, settings):
+        return False
+    if is_long_terminating(pod, now):
+        # Its containers were killed long ago. A finalizer, though, says that something still needs a working node.
+        return pod.has_finalizers and node.ready
+    return True
+
+
+def eviction_rank(pod: Pod) -> tuple[bool, int, int]:
+    """Lowest first: no priority, then rising priority, then BestEffort, Burstable, Guaranteed."""
+    priority = pod.shape.priority
+    return priority is not None, priority or 0, pod.shape.qos
+
+
+def is_opted_out(node: Node) -> bool:
+    return node.annotations.get(keys.SCALE_DOWN_DISABLED) == "true"
+
+
+def controller_of(shape: Shape, snapshot: Snapshot) -> Controller | None:
+    owner = shape.owner
+    return snapshot.controllers.get(owner.kind, {}).get(f"{shape.namespace}/{owner.name}") if owner else None
+
+
+def needs_rescheduling(pod: Pod, snapshot: Snapshot) -> bool:
+    """Whether a pod that must leave has a replacement pod still to come, which will need a node."""
+    owner = pod.shape.owner
+    if pod.deleted is None or owner is None:
+        return pod.deleted is None
+    controller = controller_of(pod.shape, snapshot)
+    return owner.kind not in _PROMPT_CONTROLLERS or (controller is not None and controller.awaits_end)
+
+
+def awaits_completion(pod: Pod) -> bool:
+    return pod.annotations.get(keys.SAFE_TO_EVICT) == "on-completion"
+
+
+def blockers(pod: Pod, snapshot: Snapshot, pdbs: PdbTracker, settings: Settings, now: float) -> list[Reason]:
+    """Everything that forbids evicting a pod that must leave, or awaiting its end."""
+    if pod.shape.unreadable:
+        return [about(pod, Code.UNREADABLE, f"can't be read: {pod.shape.unreadable}")]
+    found = [_controller_blocker(pod, snapshot, settings)]
+    if awaits_completion(pod):
+        found.append(about(pod, Code.AWAITS_COMPLETION, "is annotated safe-to-evict=on-completion and still runs"))
+        return [reason for reason in found if reason]
+    annotated = pod.annotations.get(keys.SAFE_TO_EVICT)
+    if annotated == "false":
+        found.append(about(pod, Code.NOT_SAFE_TO_EVICT, "is annotated safe-to-evict=false"))
+    if annotated != "true":
+        found += [_replication_blocker(pod, settings), _system_blocker(pod, pdbs, settings, now)]
+        found.append(_storage_blocker(pod, settings))
+    found.append(pdbs.blocker(pod))
+    return [reason for reason in found if reason]
+
+
+def _controller_blocker(pod: Pod, snapshot: Snapshot, settings: Settings) -> Reason | None:
+    owner, controller = pod.shape.owner, controller_of(pod.shape, snapshot)
+    if controller and controller.pinned_to:
+        what = f"belongs to {workload(pod)}, whose template binds every replacement to node {controller.pinned_to}"
+        return about(pod, Code.UNMODELLED, what)
+    if owner is None or owner.kind not in snapshot.controllers or not settings.skip_nodes_with_custom_controller_pods:
+        return None
+    if controller is None:
+        return about(pod, Code.CONTROLLER_NOT_FOUND, f"belongs to {workload(pod)}, which does not exist")
+    if controller.unreadable:
+        return about(pod, Code.UNREADABLE, f"belongs to {workload(pod)}, which can't be read: {controller.unreadable}")
+    fewest = settings.min_replica_count if owner.kind in ("ReplicaSet", "ReplicationController") else 0
+    if controller.replicas is not None and controller.replicas < fewest:
+        what = f"belongs to {workload(pod)}, which has {controller.replicas} of the {fewest} replicas needed"
+        return about(pod, Code.TOO_FEW_REPLICAS, what)
+    return None
+
+
+def _replication_blocker(pod: Pod, settings: Settings) -> Reason | None:
+    owner = pod.shape.owner
+    if owner is None:
+        return about(pod, Code.NOT_REPLICATED, "has no controller to replace it")
+    if settings.skip_nodes_with_custom_controller_pods and owner.kind not in _KNOWN_CONTROLLERS:
+        return about(pod, Code.NOT_REPLICATED, f"belongs to {workload(pod)}, a kind that may not replace it")
+    return None
+
+
+def _system_blocker(pod: Pod, pdbs: PdbTracker, settings: Settings, now: float) -> Reason | None:
+    if pod.shape.namespace != "kube-system" or not settings.skip_nodes_with_system_pods or pdbs.covering(pod.shape):
+        return None
+    if pod.created and now > pod.created + settings.blocking_system_pod_distruption_timeout:
+        return None
+    return about(pod, Code.SYSTEM_POD, "is a young kube-system pod with no PodDisruptionBudget")
+
+
+def _storage_blocker(pod: Pod, settings: Settings) -> Reason | None:
+    if not pod.shape.local_volumes or not settings.skip_nodes_with_local_storage:
+        return None
+    exempt = pod.annotations.get(keys.SAFE_TO_EVICT_LOCAL_VOLUMES, "").split(",")
+    volumes = [name for name in pod.shape.local_volumes if name not in exempt]
+    what = f"keeps data on the node, in volume {', '.join(volumes)}"
+    return about(pod, Code.LOCAL_STORAGE, what) if volumes else None

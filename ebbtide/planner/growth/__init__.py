@@ -1,1 +1,0 @@
-"""Scale-up: which groups grow, by how much, and for which pods."""

@@ -1,0 +1,67 @@
+"""What one plan hands to the next. It is stored as JSON, so a field's stored name never changes."""
+
+from msgspec import Struct, field
+
+from ebbtide.cluster.objects import Node, Shape
+
+
+class Template(Struct):
+    """A new node of a group, and the DaemonSet and mirror pods that it comes with."""
+
+    node: Node
+    daemons: tuple[Shape, ...]
+    # A `scale_up.templates.Source`.
+    source: int
+
+
+class Placement(Struct, array_like=True, gc=False):
+    """The upcoming node that a pending pod was planned onto. Pods with the same `node` number share one."""
+
+    pod_uid: str
+    group: str
+    node: int
+
+
+class TemplateMismatch(Struct, gc=False):
+    """A node that was added for a pod, and differs from its group's template so that the pod can't run there."""
+
+    group: str
+    node: str
+    why: str
+    at: float
+
+
+class RebalanceWatch(Struct):
+    """The nodes that a workload was last evicted from to rebalance, and when its newest pod had been created then."""
+
+    newest: float
+    nodes: list[str]
+
+
+class Memory(Struct, kw_only=True):
+    """The timers and choices that must outlast one plan. A new field needs a default, and its size stays bounded."""
+
+    # When the last plan was made. Unneeded time starts over after a long gap between plans.
+    planned_at: float = 0.0
+    # By node UID.
+    unneeded_since: dict[str, float] = {}
+    # By node UID: the end of the backoff of a node whose deletion the planner cancelled.
+    cancelled_until: dict[str, float] = field(default_factory=dict, name="recalled_until")
+    # UIDs of the nodes that failed the stranding check even alone.
+    tight_fits: list[str] = []
+    # UIDs of the pods whose eviction the plan deferred.
+    deferred_pods: list[str] = field(default_factory=list, name="held_pods")
+    # By `instance_key`: when an instance was first seen without a node.
+    unregistered_since: dict[str, float] = {}
+    # By group.
+    templates: dict[str, Template] = {}
+    # By group: since when each instance that its target size calls for has not been listed.
+    unlisted_since: dict[str, list[float]] = {}
+    placements: list[Placement] = field(default_factory=list, name="seats")
+    # By the UID of an unschedulable pod: since when the simulation has had a real node for it.
+    fitting_since: dict[str, float] = {}
+    # By the UID of an unschedulable pod.
+    mismatches: dict[str, list[TemplateMismatch]] = field(default_factory=dict, name="misfits")
+    rebalanced_at: float = 0.0
+    # By workload.
+    rebalance_watches: dict[str, RebalanceWatch] = field(default_factory=dict, name="shed_watches")

@@ -1,0 +1,136 @@
+"""The status of each node, and the health of the cluster and its groups that follows from it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.inputs import DeletionStage, NodeGroups, OpenDeletion
+from ebbtide.planner.results import GroupHealth
+from ebbtide.providers.base import Group, instance_key
+from ebbtide.settings import Settings
+
+GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/xe", "habana.ai/gaudi", "microsoft.com/directx")
+SHORTEST_BACKOFF_SECONDS = 30.0
+MOST_BACKOFF_DOUBLINGS = 6
+
+
+class NodeStatus(StrEnum):
+    READY = "ready"
+    # Young, and not ready yet.
+    STARTING = "starting"
+    UNREADY = "unready"
+    # Being drained, or drained and waiting for its cloud call. Its deletion can still be cancelled.
+    DRAINING = "draining"
+    # Its deletion was cancelled, so it has room for pending pods.
+    ROLLING_BACK = "rolling_back"
+    # Being deleted, or tainted for that by somebody else.
+    DELETING = "deleting"
+
+
+class NodeStatuses(dict[str, NodeStatus]):
+    """The status of every node, by name. A phase that changes one returns a copy."""
+
+    def named(self, *statuses: NodeStatus) -> list[str]:
+        return [name for name, status in self.items() if status in statuses]
+
+
+@dataclass(frozen=True)
+class Health:
+    """How many nodes and instances are in each state."""
+
+    cluster: GroupHealth
+    groups: dict[str, GroupHealth]
+    # By `instance_key`: when each instance that has no node was first seen so.
+    unregistered_since: dict[str, float]
+
+
+def option(group: Group | None, settings: Settings, name: str) -> Any:
+    """A group's own value of a setting, or else the setting."""
+    own = getattr(group.options, name) if group else None
+    return getattr(settings, name) if own is None else own
+
+
+def backoff_seconds(settings: Settings, failures: int = 1) -> float:
+    """How long a node is left alone after its deletion failed or was cancelled."""
+    first = max(settings.unremovable_node_recheck_timeout, SHORTEST_BACKOFF_SECONDS)
+    return first * (1 << min(max(failures - 1, 0), MOST_BACKOFF_DOUBLINGS))
+
+
+def gpu_resource(node: Node, node_groups: NodeGroups) -> str:
+    """The resource of a GPU node's GPUs, even if none is allocatable yet. Empty for any other node."""
+    for name in GPU_RESOURCES:
+        if node.allocatable.get(name):
+            return name
+    return "" if node.labels.keys().isdisjoint((node_groups.gpu_label, *keys.GPU_LABELS)) else GPU_RESOURCES[0]
+
+
+def lacks_gpus(node: Node, node_groups: NodeGroups) -> bool:
+    """A GPU node is Ready some minutes before its driver reports the GPUs."""
+    gpu = gpu_resource(node, node_groups)
+    return bool(gpu) and not node.allocatable.get(gpu)
+
+
+def is_startup_taint(key: str, settings: Settings) -> bool:
+    prefixes = (*keys.STARTUP_TAINT_PREFIXES, *settings.startup_taint_prefix)
+    return key in settings.startup_taint or key.startswith(prefixes)
+
+
+def is_ready(node: Node, settings: Settings) -> bool:
+    return node.ready and not any(is_startup_taint(taint.key, settings) for taint in node.taints)
+
+
+def classify_nodes(context: PlanContext) -> NodeStatuses:
+    node_groups, settings = context.node_groups, context.settings
+
+    def status_of(node: Node, deletion: OpenDeletion | None) -> NodeStatus:
+        if node.deleting or node.name in node_groups.dying:
+            return NodeStatus.DELETING
+        if deletion and deletion.stage.is_cancellable:
+            return NodeStatus.DRAINING
+        if deletion and deletion.stage is DeletionStage.ROLLING_BACK:
+            return NodeStatus.ROLLING_BACK
+        if deletion or any(taint.key == keys.HARD_TAINT for taint in node.taints):
+            return NodeStatus.DELETING
+        ready = is_ready(node, settings)
+        may_be_starting = context.now < node.created + option(
+            context.group(node.name), settings, "max_node_startup_time"
+        )
+        if may_be_starting and (not ready or lacks_gpus(node, node_groups)):
+            return NodeStatus.STARTING
+        return NodeStatus.READY if ready else NodeStatus.UNREADY
+
+    return NodeStatuses({name: status_of(node, context.deletions.get(name)) for name, node in context.nodes.items()})
+
+
+def assess_health(context: PlanContext, statuses: NodeStatuses) -> Health:
+    settings, now, groups = context.settings, context.now, context.node_groups.by_id
+    registered = {instance_key(node.provider_id) for node in context.nodes.values()}
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, status in statuses.items():
+        counts[context.group_id(name)][status] += 1
+    since = {}
+    for group in groups.values():
+        limit = option(group, settings, "max_node_provision_time")
+        for key in (key for key in group.living() if key not in registered):
+            since[key] = min(context.previous.unregistered_since.get(key, now), now)
+            counts[group.id]["long_unregistered" if now > since[key] + limit else "unregistered"] += 1
+    by_group = {group: _health(counts[group], settings) for group in groups}
+    return Health(_health(sum(counts.values(), Counter()), settings), by_group, since)
+
+
+def _health(count: Counter[str], settings: Settings) -> GroupHealth:
+    unready, nodes = count[NodeStatus.UNREADY], sum(count[status] for status in NodeStatus)
+    return GroupHealth(
+        ready=count[NodeStatus.READY] + count[NodeStatus.ROLLING_BACK],
+        unready=unready,
+        starting=count[NodeStatus.STARTING],
+        leaving=count[NodeStatus.DRAINING] + count[NodeStatus.DELETING],
+        unregistered=count["unregistered"],
+        long_unregistered=count["long_unregistered"],
+        healthy=unready <= settings.ok_total_unready_count
+        or unready * 100 <= settings.max_total_unready_percentage * nodes,
+    )

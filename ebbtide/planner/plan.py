@@ -1,0 +1,116 @@
+"""The planner: one pure function from the state of the cluster and of the work in flight to what should happen next."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ebbtide.cluster import keys, marks
+from ebbtide.cluster.objects import Node
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.eviction_rules import is_expendable
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses, assess_health, classify_nodes, is_ready
+from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.rebalance.policy import Policy
+from ebbtide.planner.rebalance.rounds import Rebalancing, plan_rebalancing
+from ebbtide.planner.reservations import reserve
+from ebbtide.planner.results import Plan
+from ebbtide.planner.scale_down.candidates import find_candidates
+from ebbtide.planner.scale_down.orchestrator import plan_scale_down
+from ebbtide.planner.scale_down.unneeded import destination_order
+from ebbtide.planner.scale_up.orchestrator import plan_scale_up
+from ebbtide.planner.scale_up.upcoming import add_upcoming, postpone_upcoming
+from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.simulation.nodes import CORDON
+from ebbtide.settings import Settings
+
+
+def make_plan(
+    snapshot: Snapshot,
+    node_groups: NodeGroups,
+    in_flight: InFlight,
+    memory: Memory,
+    settings: Settings,
+    now: float,
+    *,
+    rebalancing: Policy | None = None,
+    preview: bool = False,
+    explain: str = "",
+    stopwatch: Callable[[], float] = lambda: 0.0,
+) -> tuple[Plan, Memory]:
+    """The plan, and the memory to give to the next call. No input is changed.
+
+    A preview shows all that could go. It ignores unneeded time, cooldowns, parallelism and time-outs, starts nothing,
+    and lists every reason that a node stays. In a large cluster, the pods of a node that stays anyway are tried
+    elsewhere only for the node named by `explain`. `stopwatch` measures --scale-down-simulation-timeout.
+    """
+    context = PlanContext(snapshot, node_groups, in_flight, memory, settings, now, preview)
+    statuses = classify_nodes(context)
+    health = assess_health(context, statuses)
+    # The phases compete for room and for disruptions, so each takes its share out of `simulation` and `pdbs`.
+    pdbs = PdbTracker(snapshot.pdbs, in_flight.evicted)
+    eligibility = find_candidates(context, statuses, health.cluster, pdbs)
+    simulation = _simulate(context, statuses, destination_order(context, statuses, eligibility.candidates))
+    upcoming = add_upcoming(context, statuses, health.unregistered_since, simulation)
+    reserved = reserve(context, upcoming.statuses, upcoming.expected, simulation, pdbs)
+    up = plan_scale_up(context, health, upcoming, reserved, simulation)
+    postpone_upcoming(upcoming, simulation)
+    kept = [*upcoming.kept, *reserved.kept, *up.kept]
+    down = plan_scale_down(context, eligibility, kept, reserved, up.scale_ups, simulation, pdbs, explain, stopwatch)
+    rebalanced = Rebalancing()
+    if rebalancing:
+        rebalanced = plan_rebalancing(context, rebalancing, health, reserved, up.expected, down, simulation, pdbs)
+
+    phases = (eligibility, upcoming, reserved, up, down, rebalanced)
+    plan = Plan(
+        verdicts=list(down.verdicts.values()),
+        start=down.start,
+        waiting=down.waiting,
+        deferred=down.deferred,
+        cancellations=reserved.cancellations,
+        scale_ups=up.scale_ups,
+        unhelped=up.unhelped,
+        expected=up.expected,
+        rebalance_evictions=rebalanced.evictions,
+        cluster_health=health.cluster,
+        group_health=health.groups,
+        cooldowns=down.cooldowns,
+        warnings=[warning for phase in phases for warning in phase.warnings],
+        due=min((at for phase in phases for at in phase.recheck_at if at > now and not preview), default=None),
+    )
+    return plan, Memory(
+        planned_at=now,
+        unneeded_since=down.unneeded_since,
+        cancelled_until=reserved.cancelled_until,
+        tight_fits=down.tight_fits,
+        deferred_pods=sorted(pod.uid for pod in down.deferred),
+        unregistered_since=health.unregistered_since,
+        templates=upcoming.remembered_templates,
+        unlisted_since=upcoming.unlisted_since,
+        placements=up.placements,
+        fitting_since=up.fitting_since,
+        mismatches=up.mismatches,
+        rebalanced_at=rebalanced.last_round_at,
+        rebalance_watches=rebalanced.watches,
+    )
+
+
+def _simulate(context: PlanContext, statuses: NodeStatuses, order: list[str]) -> Simulation:
+    nodes = [_as_simulated(context.nodes[name], statuses[name], context.settings) for name in order]
+    simulation = Simulation(context.snapshot, nodes, lambda pod: is_expendable(pod, context.settings))
+    for name in statuses.named(NodeStatus.DRAINING, NodeStatus.DELETING):
+        simulation.taint(name)
+    return simulation
+
+
+def _as_simulated(node: Node, status: NodeStatus, settings: Settings) -> Node:
+    if status in (NodeStatus.STARTING, NodeStatus.UNREADY):
+        return replace(node, ready=False)
+    if status not in (NodeStatus.DRAINING, NodeStatus.ROLLING_BACK):
+        return node
+    # The node as it would be after a rollback, so that `Simulation.untaint` can play one.
+    cordoned = node.unschedulable and marks.Mark.CORDON not in marks.owned(node)
+    taints = tuple(taint for taint in node.taints if taint.key not in (keys.HARD_TAINT, CORDON.key))
+    return replace(node, taints=taints, unschedulable=cordoned, ready=is_ready(node, settings))

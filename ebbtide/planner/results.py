@@ -1,0 +1,102 @@
+"""What the planner answers. Times are Unix seconds; nodes are named unless a field says UID."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from ebbtide.cluster.objects import Node, Pod
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.reasons import Reason
+
+
+class Verdict(Struct, kw_only=True, gc=False):
+    """Whether one node stays or goes, and why."""
+
+    node: Node
+    group: str = ""
+    utilization: float = 0.0
+    # Whether the node could go. If so, `reasons` holds what it still waits for: unneeded time, a cooldown, a slot.
+    unneeded: bool = False
+    # Why it would go, if it is a candidate.
+    disruption: DisruptionReason | None = None
+    reasons: list[Reason] = []
+    # Every pod that needs a new node, and that node.
+    moves: list[tuple[Pod, str]] = []
+    # Whether any pod must be evicted or awaited.
+    needs_drain: bool = False
+
+
+@dataclass(frozen=True)
+class ScaleUpPlan:
+    """Nodes to add to one group."""
+
+    group: str
+    delta: int
+    # The target size that the plan started from.
+    size_before: int
+    pods: list[Pod]
+    why: str
+
+
+@dataclass(frozen=True)
+class RebalanceEviction:
+    """A pod to evict from an over-used node, and where it is expected to go."""
+
+    pod: Pod
+    to: str
+    why: str
+    grace_seconds: int | None = None
+
+
+@dataclass(frozen=True)
+class GroupHealth:
+    """Nodes and instances by state, for one group or the whole cluster. It is stored in the loop's report."""
+
+    ready: int = 0
+    unready: int = 0
+    starting: int = 0
+    leaving: int = 0
+    unregistered: int = 0
+    long_unregistered: int = 0
+    healthy: bool = True
+
+
+@dataclass(kw_only=True)
+class PhaseResult:
+    """What any phase of the planner may decide. Each phase returns a subclass with its own decisions."""
+
+    # Nodes that scale-down must keep, each with why.
+    kept: list[tuple[str, Reason]] = field(default_factory=list)
+    # Times at which the phase would decide otherwise, even if nothing else changed.
+    recheck_at: list[float] = field(default_factory=list)
+    # Faults in the configuration that it had to work around.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that one run of the planner decided."""
+
+    # One for every node.
+    verdicts: list[Verdict] = field(default_factory=list)
+    # The nodes that get a slot now.
+    start: list[Verdict] = field(default_factory=list)
+    # The nodes that are due to go, and wait only for a slot, a PDB, or other pods to be scheduled.
+    waiting: list[Verdict] = field(default_factory=list)
+    # Pods of draining nodes that are not to be evicted yet, because larger ones must be scheduled first.
+    deferred: list[Pod] = field(default_factory=list)
+    # Open deletions to cancel, by node UID, each with why.
+    cancellations: dict[str, str] = field(default_factory=dict)
+    scale_ups: list[ScaleUpPlan] = field(default_factory=list)
+    # For each pending pod that gets no node, by its key: why each group can't take it. The group "" is the pod's own.
+    unhelped: dict[str, dict[str, Reason]] = field(default_factory=dict)
+    # The node, existing or upcoming, that each other pending pod fits on, by its key.
+    expected: dict[str, str] = field(default_factory=dict)
+    rebalance_evictions: list[RebalanceEviction] = field(default_factory=list)
+    cluster_health: GroupHealth = field(default_factory=GroupHealth)
+    group_health: dict[str, GroupHealth] = field(default_factory=dict)
+    # What each running cooldown follows and when it ends, by group; "" is the whole cluster.
+    cooldowns: dict[str, tuple[str, float]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # The earliest time at which waiting alone would change this plan.
+    due: float | None = None

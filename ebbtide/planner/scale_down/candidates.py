@@ -1,0 +1,162 @@
+"""Which nodes are worth trying to empty, for what reason, and in what order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Node, Pdb, Pod
+from ebbtide.planner import eviction_rules
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.disruption import POLICIES, DisruptionPolicy, reason_for
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses, backoff_seconds, gpu_resource
+from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.results import GroupHealth, PhaseResult, Verdict
+from ebbtide.planner.scale_down.utilization import NodePods, sort_pods, utilization
+from ebbtide.providers.base import Group
+from ebbtide.settings import Settings
+
+_NOT_IN_SERVICE = {
+    NodeStatus.STARTING: Reason(Code.STARTING, "it is still starting"),
+    NodeStatus.DRAINING: Reason(Code.BEING_DELETED, "it is being drained"),
+    NodeStatus.ROLLING_BACK: Reason(Code.ROLLING_BACK, "its deletion was called off, and it is being given back"),
+    NodeStatus.DELETING: Reason(Code.BEING_DELETED, f"it is being deleted, or has the taint {keys.HARD_TAINT}"),
+}
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A node that scale-down considers. It can still go for as long as its verdict has no reason to stay."""
+
+    verdict: Verdict
+    policy: DisruptionPolicy
+    pods: NodePods
+    # What it would wait for even if it were unneeded.
+    waits: list[Reason] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.verdict.node.name
+
+    @property
+    def reschedulable(self) -> list[Pod]:
+        return self.pods.reschedulable
+
+
+@dataclass
+class Eligibility(PhaseResult):
+    """What can be said of each node without a simulation."""
+
+    # By node name.
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    # In the order in which to try them. A preview includes nodes that stay, so as to find all their reasons.
+    candidates: list[Candidate] = field(default_factory=list)
+
+
+def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupHealth, pdbs: PdbTracker) -> Eligibility:
+    result, settings, now = Eligibility(), context.settings, context.now
+    for name, pods in sort_pods(context.nodes.values(), context.snapshot.pods, context, pdbs).items():
+        verdict = result.verdicts[name] = Verdict(node=pods.node, group=context.group_id(name))
+        verdict.utilization, resource, threshold = utilization(pods, context.pods_on[name], context)
+        if statuses[name] in _NOT_IN_SERVICE:
+            verdict.reasons.append(_NOT_IN_SERVICE[statuses[name]])
+            continue
+        needs_drain, is_unready = bool(pods.reschedulable or pods.maybe_blocking), statuses[name] is NodeStatus.UNREADY
+        disruption = reason_for(context.in_flight.forced.get(name), is_unready=is_unready, needs_drain=needs_drain)
+        verdict.reasons += _blocking_reasons(pods.node, context.group(name), health, len(statuses), settings)
+        for until, reason in _backoffs(pods.node, context) if context.group(name) and not context.preview else ():
+            if now < until:
+                result.recheck_at.append(until)
+                verdict.reasons.append(reason)
+        verdict.reasons += _policy_reasons(POLICIES[disruption], verdict.utilization, resource, threshold, settings)
+        if verdict.reasons and not context.preview:
+            continue
+        verdict.disruption, verdict.needs_drain = disruption, needs_drain
+        result.candidates.append(candidate := Candidate(verdict, POLICIES[disruption], pods))
+        for pod in pods.maybe_blocking:
+            for reason in eviction_rules.blockers(pod, context.snapshot, pdbs, settings, now):
+                waits = reason.code is Code.AWAITS_COMPLETION and not context.preview
+                (candidate.waits if waits else verdict.reasons).append(reason)
+    result.candidates = _in_order(result.candidates, statuses, context)
+    return result
+
+
+def _blocking_reasons(
+    node: Node, group: Group | None, health: GroupHealth, cluster_size: int, settings: Settings
+) -> Iterator[Reason]:
+    """What keeps a node whatever its disruption reason."""
+    if node.unreadable:
+        yield Reason(Code.UNREADABLE, f"node {node.name} can't be read: {node.unreadable}", f"Node {node.name}")
+    if group is None:
+        yield Reason(Code.NO_GROUP, "it is in no node group")
+        return
+    if group.unreadable:
+        yield about_group(group.id, Code.UNREADABLE, f"can't be read: {group.unreadable}")
+    elif group.options.zero_or_max:
+        yield about_group(group.id, Code.ATOMIC_GROUP, "may only be removed as a whole, which ebbtide does not do")
+    if not settings.scale_down_enabled:
+        yield Reason(Code.SCALE_DOWN_OFF, "scale-down is switched off")
+    if eviction_rules.is_opted_out(node):
+        yield Reason(Code.OPTED_OUT, f"it is annotated {keys.SCALE_DOWN_DISABLED}=true")
+    if not health.healthy:
+        yield Reason(Code.CLUSTER_UNHEALTHY, f"{health.unready} of the cluster's {cluster_size} nodes are unready")
+
+
+def _backoffs(node: Node, context: PlanContext) -> Iterator[tuple[float, Reason]]:
+    """When each backoff of the node ends, or has ended."""
+    if failed := context.in_flight.node_backoffs.get(node.uid):
+        until = failed.last + backoff_seconds(context.settings, failed.count)
+        yield until, Reason(Code.BACKOFF, f"it is resting after {failed.count} failed deletion(s) in a row")
+    if until := context.previous.cancelled_until.get(node.uid, 0.0):
+        yield until, Reason(Code.BACKOFF, "it was given back a short while ago, because pods needed its room")
+
+
+def _policy_reasons(
+    policy: DisruptionPolicy, used: float, resource: str, threshold: float, settings: Settings
+) -> Iterator[Reason]:
+    """What keeps a node under the policy of its disruption reason."""
+    if policy.enabled_by and not getattr(settings, policy.enabled_by[0]):
+        yield policy.enabled_by[1]
+    if policy.needs_low_utilization and used > threshold:
+        share = f"{used * 100:.4g}% of its {resource}"
+        yield Reason(Code.UTILIZED, f"{share} is requested, above the threshold of {threshold * 100:.4g}%")
+
+
+def _in_order(candidates: list[Candidate], statuses: NodeStatuses, context: PlanContext) -> list[Candidate]:
+    """A node's disruption cost weighs its evictions, the room that its pods need, and the size of the largest."""
+    sizes = context.sizes
+    parts = {
+        c: (len(c.reschedulable), c.pods.load, sizes.of(c.reschedulable[0]) if c.reschedulable else 0.0)
+        for c in candidates
+    }
+    pods, load, largest = (sum(part[i] for part in parts.values()) or 1.0 for i in range(3))
+
+    def rank(candidate: Candidate) -> tuple[object, ...]:
+        node, part = candidate.verdict.node, parts[candidate]
+        disruption_cost = 2 * part[0] / pods + part[1] / load + part[2] / largest
+        return (
+            candidate.policy.order,
+            bool(candidate.waits),
+            candidate.verdict.needs_drain,
+            # A node that takes no pods gives up no room by going.
+            statuses[node.name] is NodeStatus.READY and not node.unschedulable,
+            # The unneeded nodes stay the same unless they have to change, or none would reach its unneeded time.
+            node.uid not in context.previous.unneeded_since,
+            # GPU nodes are the most expensive, and would otherwise be kept for the sake of pods that need no GPU.
+            not gpu_resource(node, context.node_groups),
+            _exceeds_a_pdb(candidate.pods.pdbs),
+            disruption_cost,
+            node.name,
+        )
+
+    return sorted(candidates, key=rank)
+
+
+def _exceeds_a_pdb(pdbs: list[Pdb]) -> bool:
+    """Whether a node has more pods under one PDB than that lets go at once, so that its drain would have to wait."""
+    seen: dict[int, int] = {}
+    for pdb in pdbs:
+        count = seen[id(pdb)] = seen.get(id(pdb), 0) + 1
+        if count > 1 and count > max(pdb.allowed, pdb.expected - pdb.desired):
+            return True
+    return False

@@ -1,0 +1,46 @@
+"""The minimum size of each group, and of the cluster in cores and memory."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ebbtide.cluster.objects import Node
+from ebbtide.cluster.quantity import GIB
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses
+from ebbtide.planner.reasons import Code, Reason, about_group
+
+
+class Minimums:
+    """Counts down how much may still go. Nodes that are being drained or deleted count as gone."""
+
+    def __init__(self, context: PlanContext, statuses: NodeStatuses) -> None:
+        self._context = context
+        staying = statuses.named(*set(NodeStatus) - {NodeStatus.DRAINING, NodeStatus.DELETING})
+        nodes = Counter(map(context.group_id, staying))
+        # Once the cloud has been called, its target size may or may not show it. The count of nodes always does.
+        uncalled = Counter(each.group for each in context.in_flight.deletions if each.stage.is_cancellable)
+        self._spare_nodes = {
+            group.id: min(nodes[group.id], group.target_size - uncalled[group.id]) - group.min_size
+            for group in context.node_groups.by_id.values()
+            if not group.unreadable
+        }
+        least = {"cpu": context.settings.cores_total[0] * 1000, "memory": context.settings.memory_total[0] * GIB}
+        self._spare = {
+            resource: sum(context.nodes[name].capacity.get(resource, 0) for name in staying) - amount
+            for resource, amount in least.items()
+        }
+
+    def objections(self, node: Node) -> Iterator[Reason]:
+        group, settings = self._context.group(node.name), self._context.settings
+        if group and group.hold:
+            yield Reason(Code.GROUP_HELD, f"its group can't shrink for now: {group.hold}", f"node group {group.id}")
+        elif group and self._spare_nodes.get(group.id, 1) <= 0:
+            yield about_group(group.id, Code.GROUP_MINIMUM, f"would fall below its minimum of {group.min_size}")
+        for name, least in (("cpu", f"{settings.cores_total[0]} cores"), ("memory", f"{settings.memory_total[0]} GiB")):
+            if node.capacity.get(name, 0) > self._spare[name]:
+                yield Reason(Code.CLUSTER_MINIMUM, f"the cluster would fall below its minimum of {least}")
+
+    def remove(self, node: Node) -> None:
+        self._spare_nodes[self._context.group_id(node.name)] -= 1
+        for name in self._spare:
+            self._spare[name] -= node.capacity.get(name, 0)

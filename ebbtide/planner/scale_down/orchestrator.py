@@ -1,0 +1,110 @@
+"""Scale-down's phase of a plan: which candidates are unneeded, which of those are due, and which of those start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.node_status import NodeStatus
+from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.reservations import Reservations
+from ebbtide.planner.results import PhaseResult, ScaleUpPlan, Verdict
+from ebbtide.planner.scale_down import admission, delays
+from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
+from ebbtide.planner.scale_down.stranding import StrandingCheck
+from ebbtide.planner.scale_down.unneeded import UnneededNodes
+from ebbtide.planner.simulation.cluster import Simulation
+
+_NO_SLOT = Reason(Code.NO_SLOT, "it waits for one of the deletions in flight to finish")
+
+
+@dataclass
+class ScaleDown(PhaseResult):
+    """Every node's verdict. `Plan` and `Memory` describe the fields that they take over."""
+
+    verdicts: dict[str, Verdict]
+    start: list[Verdict] = field(default_factory=list)
+    waiting: list[Verdict] = field(default_factory=list)
+    deferred: list[Pod] = field(default_factory=list)
+    cooldowns: delays.Cooldowns = field(default_factory=dict)
+    unneeded_since: dict[str, float] = field(default_factory=dict)
+    tight_fits: list[str] = field(default_factory=list)
+    undone: list[Verdict] = field(default_factory=list)
+
+    def redo_moves(self, simulation: Simulation) -> None:
+        """Puts the planned moves back in the simulation, if the stranding check has `undone` them."""
+        for verdict in (each for each in self.undone if each.unneeded):
+            simulation.taint(verdict.node.name)
+            for pod, destination in verdict.moves:
+                simulation.unplace(pod)
+                simulation.place(pod, destination)
+
+
+def plan_scale_down(
+    context: PlanContext,
+    eligibility: Eligibility,
+    kept: list[tuple[str, Reason]],
+    reserved: Reservations,
+    scale_ups: list[ScaleUpPlan],
+    simulation: Simulation,
+    pdbs: PdbTracker,
+    explain: str,
+    stopwatch: Callable[[], float],
+) -> ScaleDown:
+    """Completes the verdicts of `eligibility`, and charges the PDBs of the drains that start."""
+    result, candidates, previous = ScaleDown(eligibility.verdicts), eligibility.candidates, context.previous
+    for name, reason in dict.fromkeys(kept):
+        if name in result.verdicts:
+            result.verdicts[name].reasons.append(reason)
+    if not context.preview:
+        _recheck_tight_fits(candidates, reserved, context, simulation)
+    unmoved = simulation.checkpoint()
+    unneeded = UnneededNodes(context, candidates, reserved, simulation, pdbs, explain).choose(stopwatch)
+    if context.preview:
+        return result
+
+    result.cooldowns = delays.find_cooldowns(context.in_flight.history, scale_ups, context.settings, context.now)
+    since = delays.unneeded_since(unneeded, previous, context.settings, context.now)
+    for candidate in unneeded:
+        for reason, until in delays.delays_of(candidate, since[candidate.verdict.node.uid], result.cooldowns, context):
+            candidate.verdict.reasons.append(reason)
+            result.recheck_at += [until] if until else []
+    due = [candidate for candidate in unneeded if not candidate.verdict.reasons]
+
+    empty, drains = admission.within_limits(due, context, pdbs)
+    if drains or previous.deferred_pods:
+        simulation.rollback(unmoved)
+        result.undone = [candidate.verdict for candidate in unneeded]
+        for candidate in empty:
+            simulation.taint(candidate.name)
+        names = reserved.statuses.named(NodeStatus.READY, NodeStatus.ROLLING_BACK)
+        staying = simulation.node_set(name for name in names if not result.verdicts[name].unneeded)
+        check = StrandingCheck(simulation, context.sizes, staying)
+        drains, result.deferred = admission.without_stranding(drains, reserved, set(previous.deferred_pods), check)
+    for pod in (pod for candidate in drains for pod in candidate.reschedulable):
+        pdbs.charge(pod)
+
+    started = dict.fromkeys(empty + drains)
+    result.start = [candidate.verdict for candidate in started]
+    result.waiting = [c.verdict for c in due if c not in started and c.verdict.unneeded]
+    for verdict in result.waiting:
+        verdict.reasons = verdict.reasons or [_NO_SLOT]
+    tight = [c.verdict.node.uid for c in candidates if any(each.code is Code.TIGHT_FIT for each in c.verdict.reasons)]
+    result.tight_fits, result.unneeded_since = tight, {uid: at for uid, at in since.items() if uid not in tight}
+    if len(result.unneeded_since) < len(since):
+        # A node that turned out to stay has room, which changes what the other nodes can do.
+        result.recheck_at.append(context.now + 0.1)
+    return result
+
+
+def _recheck_tight_fits(
+    candidates: list[Candidate], reserved: Reservations, context: PlanContext, simulation: Simulation
+) -> None:
+    """A node that failed the stranding check stays until it passes, or it would be unneeded again in every plan."""
+    previous = context.previous
+    if suspects := [c for c in candidates if c.verdict.node.uid in previous.tight_fits and not c.verdict.reasons]:
+        ready = reserved.statuses.named(NodeStatus.READY)
+        staying = simulation.node_set(name for name in ready if context.nodes[name].uid not in previous.unneeded_since)
+        for candidate in suspects:
+            admission.keep_if_tight(candidate, StrandingCheck(simulation, context.sizes, staying))

@@ -1,0 +1,106 @@
+"""What runs on each node: how much is requested, and which pods would have to go.
+
+Pods are taken shape by shape, so that what holds for a shape is worked out once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
+
+from ebbtide.cluster.objects import Node, Pdb, Pod, Shape
+from ebbtide.planner import eviction_rules
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.eviction_rules import is_expendable, is_long_terminating, must_leave
+from ebbtide.planner.node_status import gpu_resource, option
+from ebbtide.planner.pdb import PdbTracker
+
+
+class NodePods:
+    """The pods of one node, sorted by what removing the node would mean for them."""
+
+    __slots__ = ("cpu", "load", "maybe_blocking", "memory", "node", "pdbs", "reschedulable")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        # The requests that count towards utilization.
+        self.cpu = self.memory = 0
+        # The pods that need a new node, largest first; their total size; and a PDB for each that has one.
+        self.reschedulable: list[Pod] = []
+        self.load = 0.0
+        self.pdbs: list[Pdb] = []
+        # The pods that must leave, and whose eviction something may forbid.
+        self.maybe_blocking: list[Pod] = []
+
+
+def sort_pods(
+    nodes: Iterable[Node], pods: Iterable[Pod], context: PlanContext, pdbs: PdbTracker
+) -> dict[str, NodePods]:
+    by_node = {node.name: NodePods(node) for node in nodes}
+    by_shape: dict[Shape, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if pod.node_name in by_node and (pod.phase not in ("Succeeded", "Failed") or pod.shape.unreadable):
+            by_shape[pod.shape].append(pod)
+    for alike in by_shape.values():
+        alike.sort(key=attrgetter("name"))
+    for shape in sorted(by_shape, key=lambda shape: (-context.sizes[shape], by_shape[shape][0].key)):
+        _add_alike(by_shape[shape], by_node, context, pdbs)
+    return by_node
+
+
+def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanContext, pdbs: PdbTracker) -> None:
+    snapshot, settings, now, shape = context.snapshot, context.settings, context.now, pods[0].shape
+    size, covering = context.sizes[shape], pdbs.covering(shape)[:1]
+    requests = {} if is_expendable(pods[0], settings) else shape.requests
+    cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)
+    # The answers for the last pod hold for the next if both are running and Ready, with the same annotations.
+    annotations, leaves, moves, is_evictable = None, False, False, False
+    for pod in pods:
+        own = by_node[pod.node_name]
+        is_ordinary = pod.ready and pod.deleted is None and pod.phase == "Running"
+        if is_ordinary or not is_long_terminating(pod, now):
+            own.cpu += cpu
+            own.memory += memory
+        if not is_ordinary or pod.annotations != annotations:
+            annotations = pod.annotations if is_ordinary else None
+            leaves = must_leave(pod, own.node, settings, now)
+            moves = leaves and eviction_rules.needs_rescheduling(pod, snapshot)
+            moves = moves and not eviction_rules.awaits_completion(pod) and not shape.unreadable
+            # Whether a kube-system pod may move depends on its age.
+            is_evictable = moves and is_ordinary and shape.namespace != "kube-system"
+            is_evictable = is_evictable and not eviction_rules.blockers(pod, snapshot, pdbs, settings, now)
+        if moves:
+            own.reschedulable.append(pod)
+            own.load += size
+            own.pdbs += covering
+        if leaves and not is_evictable:
+            own.maybe_blocking.append(pod)
+
+
+def utilization(own: NodePods, pods: list[Pod], context: PlanContext) -> tuple[float, str, float]:
+    """The largest share of allocatable that `pods` request, its resource, and the threshold for that resource.
+
+    A GPU node is judged by its GPUs alone.
+    """
+    node, settings, group, ignored = own.node, context.settings, context.group(own.node.name), []
+    skip_daemons = option(group, settings, "ignore_daemonsets_utilization")
+    skip_mirrors = settings.ignore_mirror_pods_utilization
+    if skip_daemons or skip_mirrors:
+        ignored = [p for p in pods if (skip_daemons and p.shape.is_daemon) or (skip_mirrors and p.shape.is_mirror)]
+
+    def requested(some: list[Pod], resource: str) -> int:
+        counted = (
+            pod for pod in some if not is_expendable(pod, settings) and not is_long_terminating(pod, context.now)
+        )
+        return sum(pod.shape.requests.get(resource, 0) for pod in counted)
+
+    def share(resource: str, total: int) -> float:
+        overhead = requested(ignored, resource)
+        used, offered = total - overhead, node.allocatable.get(resource, 0) - overhead
+        return used / offered if offered > 0 else float(used > 0)
+
+    if gpu := gpu_resource(node, context.node_groups):
+        used = share(gpu, requested(pods, gpu)) if node.allocatable.get(gpu) else 0.0
+        return used, gpu, option(group, settings, "scale_down_gpu_utilization_threshold")
+    cpu, memory = share("cpu", own.cpu), share("memory", own.memory)
+    resource = "cpu" if cpu >= memory else "memory"
+    return max(cpu, memory), resource, option(group, settings, "scale_down_utilization_threshold")

@@ -1,0 +1,99 @@
+"""Whether each group may be scaled up, and by how much."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ebbtide.cluster.quantity import GIB
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.node_status import Health
+from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.scale_up.upcoming import Upcoming
+from ebbtide.providers.base import Group
+
+
+class Limits:
+    """How many nodes each group may still add. Upcoming nodes count, and so do draining ones until they have gone."""
+
+    def __init__(self, context: PlanContext, health: Health, upcoming: Upcoming) -> None:
+        self._groups, self._settings, self._upcoming = context.node_groups.by_id, context.settings, upcoming
+        self.added: Counter[str] = Counter()
+        # When the backoffs that block a group end.
+        self.recheck_at: list[float] = []
+        nodes = context.snapshot.nodes
+        self._nodes = len(nodes) + upcoming.unregistered.total()
+        self._used = {
+            resource: sum(node.capacity.get(resource, 0) for node in nodes)
+            + sum(self._capacity(group, resource) * count for group, count in upcoming.unregistered.items())
+            for resource in ("cpu", "memory")
+        }
+        self._blocked = {group.id: self._blocker(group, health, context) for group in self._groups.values()}
+
+    def size(self, group: str) -> int:
+        return self._upcoming.sizes[group] + self.added[group]
+
+    def is_atomic(self, group: str) -> bool:
+        return self._groups[group].options.zero_or_max
+
+    def room(self, group: str) -> int:
+        if self._blocked[group]:
+            return 0
+        to_maximum, *others = (room for room, _, _ in self._ceilings(group))
+        least = max(min([to_maximum, *others]), 0)
+        return 0 if self.is_atomic(group) and least < to_maximum else least
+
+    def objection(self, group: str) -> Reason | None:
+        """Why the group has no room."""
+        if blocker := self._blocked[group]:
+            return blocker
+        ceilings = list(self._ceilings(group))
+        needed = max(ceilings[0][0], 1) if self.is_atomic(group) else 1
+        return next((about_group(group, code, what) for room, code, what in ceilings if room < needed), None)
+
+    def add(self, group: str, nodes: int) -> None:
+        """A negative number undoes that."""
+        self.added[group] += nodes
+        self._nodes += nodes
+        for resource in self._used:
+            self._used[resource] += self._capacity(group, resource) * nodes
+
+    def _capacity(self, group: str, resource: str) -> int:
+        template = self._upcoming.templates.get(group)
+        return template.node.capacity.get(resource, 0) if template else 0
+
+    def _ceilings(self, group: str) -> Iterator[tuple[int, Code, str]]:
+        settings, most = self._settings, self._groups[group].max_size
+        yield most - self.size(group), Code.GROUP_MAXIMUM, f"is at its maximum of {most}"
+        if settings.max_nodes_per_scaleup and not self.is_atomic(group):
+            room = settings.max_nodes_per_scaleup - self.added[group]
+            yield room, Code.GROUP_RESIZING, "already grows by --max-nodes-per-scaleup, and can grow again after that"
+        if settings.max_nodes_total:
+            room = settings.max_nodes_total - self._nodes
+            yield room, Code.CLUSTER_MAXIMUM, f"can't grow within --max-nodes-total={settings.max_nodes_total}"
+        for resource, limit, unit, words in (
+            ("cpu", settings.cores_total[1], 1000, "cores of --cores-total"),
+            ("memory", settings.memory_total[1], GIB, "GiB of --memory-total"),
+        ):
+            if each := self._capacity(group, resource):
+                room = (limit * unit - self._used[resource]) // each
+                yield room, Code.CLUSTER_MAXIMUM, f"can't grow within the {limit} {words}"
+
+    def _blocker(self, group: Group, health: Health, context: PlanContext) -> Reason | None:
+        settings, cluster = self._settings, health.cluster
+        if context.in_flight.scale_up_paused:
+            return Reason(Code.SCALE_UP_PAUSED, "scale-up is paused")
+        if not cluster.healthy:
+            return Reason(Code.CLUSTER_UNHEALTHY, f"{cluster.unready} of the cluster's nodes are unready")
+        if group.unreadable:
+            return about_group(group.id, Code.UNREADABLE, f"can't be read: {group.unreadable}")
+        own = health.groups[group.id]
+        # Instances that never became nodes count too, or a group with a broken image would grow to its maximum.
+        broken = own.unready + own.long_unregistered
+        whole = broken + own.ready + own.starting + own.leaving + own.unregistered
+        if not own.healthy or (
+            broken > settings.ok_total_unready_count and broken * 100 > settings.max_total_unready_percentage * whole
+        ):
+            return about_group(group.id, Code.GROUP_UNHEALTHY, f"has {broken} unready or unregistered of {whole} nodes")
+        if context.in_flight.is_backed_off(group.id, context.now):
+            self.recheck_at.append(context.in_flight.history[group.id].backoff_until or 0)
+            return about_group(group.id, Code.GROUP_BACKOFF, "is backing off after a failed scale-up")
+        return None

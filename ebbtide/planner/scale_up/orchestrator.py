@@ -1,0 +1,229 @@
+"""Scale-up's phase of a plan. The expanders pick a group again and again, until none can help a pod that is left."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Pod
+from ebbtide.documents import Malformed
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.memory import Placement, TemplateMismatch
+from ebbtide.planner.node_status import Health
+from ebbtide.planner.reasons import Code, Reason, about, about_group, workload
+from ebbtide.planner.reservations import Reservations
+from ebbtide.planner.results import PhaseResult, ScaleUpPlan
+from ebbtide.planner.scale_up import expanders
+from ebbtide.planner.scale_up.binpacking import Packer, Run, runs_of
+from ebbtide.planner.scale_up.limits import Limits
+from ebbtide.planner.scale_up.similar_groups import are_similar
+from ebbtide.planner.scale_up.still_pending import review_still_pending
+from ebbtide.planner.scale_up.upcoming import Upcoming
+from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.settings.expanders import Expander, parse_chain
+from ebbtide.settings.spellings import format_duration, go_duration
+
+_NAMED_WORKLOADS = 3
+
+
+@dataclass
+class ScaleUps(PhaseResult):
+    """What becomes of each pending pod. `Plan` and `Memory` describe the fields that they take over."""
+
+    expected: dict[str, str]
+    unhelped: dict[str, dict[str, Reason]]
+    fitting_since: dict[str, float]
+    mismatches: dict[str, list[TemplateMismatch]]
+    scale_ups: list[ScaleUpPlan] = field(default_factory=list)
+    placements: list[Placement] = field(default_factory=list)
+
+
+def plan_scale_up(
+    context: PlanContext, health: Health, upcoming: Upcoming, reserved: Reservations, simulation: Simulation
+) -> ScaleUps:
+    """Leaves the simulation as it was."""
+    settings, review = context.settings, review_still_pending(context, reserved, simulation)
+    expected = {key: name for key, name in reserved.expected.items() if key not in review.refused}
+    unhelped = {key: {"": reason} for key, reason in review.refused.items()}
+    result = ScaleUps(expected, unhelped, review.fitting_since, review.mismatches, recheck_at=review.recheck_at)
+    chain, priorities, key = parse_chain(settings.expander), [], f"{settings.namespace}/{keys.PRIORITY_CONFIG_MAP}"
+    try:
+        if Expander.PRIORITY in chain:
+            priorities = expanders.parse_priorities(context.snapshot.config_maps.get(key))
+    except Malformed as error:
+        result.warnings.append(f"the priority expander prefers no group, because of ConfigMap {key}: {error}")
+    for pod in reserved.unplaced:
+        # The API server's clock may be ahead of ours, so no delay means no comparison.
+        delay = _delay_for(pod, settings.new_pod_scale_up_delay)
+        if pod.key not in unhelped and delay > 0 and context.now < pod.created + delay:
+            result.recheck_at.append(pod.created + delay)
+            what = f"buys no node until it is {format_duration(delay)} old"
+            unhelped[pod.key] = {"": about(pod, Code.POD_TOO_NEW, what)}
+    pods = [pod for pod in reserved.unplaced if pod.key not in unhelped]
+    # In the order in which they were placed, which the next plan repeats.
+    waiting = {pod.key: pod for pod in context.unbound}
+    placed, group_of = [(waiting[key], name) for key, name in expected.items()], dict(upcoming.arrivals)
+    if pods or settings.enforce_node_group_min_size:
+        checkpoint = simulation.checkpoint()
+        new = _NewNodes(runs_of(pods, review.barred, context.sizes), context, health, upcoming, simulation)
+        if settings.enforce_node_group_min_size:
+            new.reach_minimums()
+        new.add_for_pods(chain, priorities)
+        unhelped |= new.explain_the_rest()
+        new.record(result)
+        simulation.rollback(checkpoint)
+        placed += new.placements
+        group_of |= {name: group for name, group in new.nodes.items() if group not in context.in_flight.resizing}
+    numbers = {name: number for number, name in enumerate(group_of)}
+    result.placements = [Placement(pod.uid, group_of[name], numbers[name]) for pod, name in placed if name in group_of]
+    return result
+
+
+def _delay_for(pod: Pod, delay: float) -> float:
+    if keys.POD_SCALE_UP_DELAY in pod.annotations:
+        # A mistyped delay must not keep the pod pending.
+        with suppress(ValueError):
+            return max(delay, go_duration(pod.annotations[keys.POD_SCALE_UP_DELAY]))
+    return delay
+
+
+class _NewNodes:
+    """Chooses the nodes to add. A group that is still resizing takes part, but the pods that it wins have to wait."""
+
+    def __init__(
+        self, runs: list[Run], context: PlanContext, health: Health, upcoming: Upcoming, simulation: Simulation
+    ) -> None:
+        self._runs, self._upcoming, self._simulation, self._settings = runs, upcoming, simulation, context.settings
+        self._groups, self._resizing = context.node_groups.by_id, context.in_flight.resizing
+        self._limits = Limits(context, health, upcoming)
+        self._packer = Packer(runs, upcoming.templates, self._limits, simulation)
+        self._below_minimum: set[str] = set()
+        # The group of each new node.
+        self.nodes: dict[str, str] = {}
+        self.placements: list[tuple[Pod, str]] = []
+
+    def reach_minimums(self) -> None:
+        limits = self._limits
+        for group, size in self._upcoming.sizes.items():
+            if (short := self._groups[group].min_size - size) > 0:
+                self._below_minimum.add(group)
+                room = limits.room(group)
+                self._add_empty(group, room if limits.is_atomic(group) else min(short, room))
+
+    def add_for_pods(self, chain: tuple[Expander, ...], priorities: expanders.Priorities) -> None:
+        groups = list(self._upcoming.templates)
+        spreading: list[tuple[list[Run], list[str]]] = []
+        while True:
+            self._runs = [run for run in self._runs if run.pods]
+            self._fill_gaps(self._runs)
+            options = [option for group in groups if (option := self._packer.option(group))]
+            if not options:
+                return
+            best = expanders.finalists(options, chain, priorities)
+            # Its scale-up may be for these very pods, and a new draw would then add nodes for them elsewhere too.
+            resizing = [option for option in best if option.group in self._resizing]
+            group = expanders.draw(resizing or best).group
+            together = [group, *self._similar_to(group)]
+            taken = self._pack(self._packer.runs_for(group), together)
+            if not taken:
+                groups.remove(group)
+            # Pods spread over zones alternate between groups, a node at a time. A new draw for each would be slow.
+            spreading.append(([run for run in taken if run.is_relative], together))
+            while spreading := [(runs, each) for runs, each in spreading if any(run.pods for run in runs)]:
+                if not [each for runs, each in spreading if self._continue(runs, each)]:
+                    break
+
+    def explain_the_rest(self) -> dict[str, dict[str, Reason]]:
+        left = [run for run in self._runs if run.pods]
+        reasons: dict[Run, dict[str, Reason]] = {run: {} for run in left}
+        for group in self._groups if left else ():
+            objection = self._limits.objection(group)
+            if group not in self._upcoming.templates:
+                what = "has never had a node to copy, and the cloud gives no template for it"
+                for run in left:
+                    reasons[run][group] = objection or about_group(group, Code.NO_TEMPLATE, what)
+                continue
+            with self._packer.empty_node(group) as name:
+                for run in left:
+                    is_known_to_fit = group in run.groups and not run.is_relative and objection
+                    why = "" if is_known_to_fit else self._simulation.why_not(run.pods[0], name)
+                    unfit = about_group(group, Code.DOES_NOT_FIT, f"makes nodes that the pod does not fit on: {why}")
+                    reasons[run][group] = run.barred.get(group) or (unfit if why else objection or unfit)
+        no_group = {"": Reason(Code.NO_GROUP, "there is no node group")}
+        return {pod.key: reasons[run] or no_group for run in left for pod in run.pods}
+
+    def record(self, result: ScaleUps) -> None:
+        result.recheck_at += self._limits.recheck_at
+        pods: dict[str, list[Pod]] = defaultdict(list)
+        for pod, name in self.placements:
+            group = self.nodes.get(name, "")
+            if group in self._resizing:
+                what = "grows for the pod as soon as the cloud has answered its last increase"
+                result.unhelped[pod.key] = {group: about_group(group, Code.GROUP_RESIZING, what)}
+                continue
+            pods[group].append(pod)
+            result.expected[pod.key] = name
+            result.kept.append((name, about(pod, Code.PENDING_POD, "is pending, and fits on this node")))
+        for group, delta in sorted(self._limits.added.items()):
+            if delta and group not in self._resizing:
+                size, why = self._upcoming.sizes[group], self._why(group, pods[group])
+                result.scale_ups.append(ScaleUpPlan(group, delta, size, pods[group], why))
+
+    def _continue(self, runs: list[Run], groups: list[str]) -> bool:
+        self._fill_gaps(runs)
+        return bool(self._pack(runs, groups))
+
+    def _pack(self, runs: list[Run], groups: list[str]) -> list[Run]:
+        """Returns the runs that got a place for any pod."""
+        group, whole = groups[0], self._limits.room(groups[0])
+        packing = self._packer.pack(runs, groups)
+        self.nodes |= packing.nodes
+        self.placements += packing.placements
+        for run, count in packing.taken.items():
+            del run.pods[:count]
+        if packing.nodes and self._limits.is_atomic(group):
+            self._add_empty(group, whole - len(packing.nodes))
+        return list(packing.taken)
+
+    def _similar_to(self, group: str) -> list[str]:
+        settings, templates, free = self._settings, self._upcoming.templates, self._packer.free
+        if not settings.balance_similar_node_groups or self._limits.is_atomic(group):
+            return []
+        return [
+            other
+            for other, template in templates.items()
+            if other != group
+            and self._limits.room(other)
+            and not self._limits.is_atomic(other)
+            and are_similar(templates[group].node, template.node, (free[group], free[other]), settings)
+        ]
+
+    def _add_empty(self, group: str, count: int) -> None:
+        if group in self._upcoming.templates:
+            self.nodes |= {self._packer.add(group): group for _ in range(count)}
+        else:
+            self._limits.add(group, count)
+
+    def _fill_gaps(self, runs: list[Run]) -> None:
+        """A pod in one zone can make room for the next in another, on a node that is there or already chosen."""
+        simulation, placed = self._simulation, -1
+        while self.nodes and placed < len(self.placements):
+            placed = len(self.placements)
+            for run in runs:
+                taken = 0
+                while taken < len(run.pods) and (name := simulation.find(run.pods[taken])):
+                    simulation.place(run.pods[taken], name)
+                    self.placements.append((run.pods[taken], name))
+                    taken += 1
+                del run.pods[:taken]
+
+    def _why(self, group: str, pods: list[Pod]) -> str:
+        causes = []
+        if group in self._below_minimum:
+            causes.append(f"it is below its minimum of {self._groups[group].min_size}")
+        if pods:
+            named = list(dict.fromkeys(map(workload, pods)))
+            more = f" and {len(named) - _NAMED_WORKLOADS} more" if len(named) > _NAMED_WORKLOADS else ""
+            count = "1 pending pod fits" if len(pods) == 1 else f"{len(pods)} pending pods fit"
+            causes.append(f"{count} on no node ({', '.join(named[:_NAMED_WORKLOADS])}{more})")
+        return "; ".join(causes)

@@ -1,0 +1,125 @@
+"""Whether a node has the resources that a pod asks for.
+
+All of a node's free resources are lanes of one integer. Placing a pod is then one subtraction, and testing it is one
+addition: each lane gets a high bit to borrow from, and still has that bit only if there was enough.
+"""
+
+from collections import Counter
+
+from ebbtide.cluster.objects import Pod, Resources, Shape
+from ebbtide.planner.simulation.filters.base import Filter
+from ebbtide.planner.simulation.nodes import NodeIndex, NodeSet
+
+# Wide enough for 65,536 requests of the largest quantity on one node.
+_LANE = 80
+_HIGH = 1 << (_LANE - 1)
+
+
+class Demand:
+    """The requests of one size of pod, in the packed form that is tested against a node."""
+
+    __slots__ = ("guard", "maybe_roomy", "packed", "probe", "read", "requests")
+
+    def __init__(self, requests: Resources, packed: int, probe: int, guard: int, read: int) -> None:
+        self.requests, self.packed, self.probe, self.guard = requests, packed, probe, guard
+        # The nodes that no search has found too full for it since they last gained room.
+        self.maybe_roomy: NodeSet = -1
+        # How much of the list of freed nodes `maybe_roomy` accounts for.
+        self.read = read
+
+
+class ResourceFilter(Filter):
+    """Every pod needs resources, so the search for a node is here too: `first` finds the next one with room."""
+
+    def __init__(self, index: NodeIndex) -> None:
+        self._index = index
+        self.free = [0] * len(index.nodes)
+        # What the expendable pods on each node request. It counts as free for a pod that may preempt them.
+        self.preemptible: Counter[int] = Counter()
+        # Nodes that have gained room since the last search.
+        self.gained = index.all
+        self._gains: list[NodeSet] = []
+        self._shifts: dict[str, int] = {}
+        self._highs = 0
+        self._demands: dict[tuple[tuple[str, int], ...], Demand] = {}
+        self._by_shape: dict[Shape, Demand] = {}
+
+    def complaint(self, pod: Pod, number: int) -> str:
+        if pod.shape.preempts or self.has(number, self.demand_of(pod.shape), self.preemptible[number]):
+            return ""
+        return "full of expendable pods, which it does not preempt"
+
+    def move(self, pod: Pod, source: int, target: int) -> None:
+        packed = self.demand_of(pod.shape).packed
+        if source >= 0:
+            self.free[source] += packed
+            if not self._index.deleting >> source & 1:
+                self.gained |= 1 << source
+        if target >= 0:
+            self.free[target] -= packed
+
+    def add_node(self, number: int, like: str) -> None:
+        allocatable = self._index.nodes[number].allocatable
+        self.gained |= 1 << number
+        self.free[number:] = [sum(allocatable.get(name, 0) << shift for name, shift in self._shifts.items())]
+
+    def demand_of(self, shape: Shape) -> Demand:
+        return self._by_shape.get(shape) or self._by_shape.setdefault(shape, self.demand(shape.requests))
+
+    def demand(self, requests: Resources) -> Demand:
+        key = tuple(requests.items())
+        if key not in self._demands:
+            asked = {name: amount for name, amount in requests.items() if amount} | {"pods": 1}
+            packed = sum(amount << self._shift(name) for name, amount in asked.items())
+            # A node that is overcommitted on one resource still takes a pod that does not ask for it.
+            guard = sum(_HIGH << self._shifts[name] for name in asked)
+            self._demands[key] = Demand(asked, packed, self._highs - packed, guard, len(self._gains))
+        return self._demands[key]
+
+    def _shift(self, name: str) -> int:
+        if name not in self._shifts:
+            shift = self._shifts[name] = len(self._shifts) * _LANE
+            self._highs |= _HIGH << shift
+            for number, node in enumerate(self._index.nodes):
+                self.free[number] += node.allocatable.get(name, 0) << shift
+        return self._shifts[name]
+
+    def left(self, number: int, name: str) -> int:
+        """How much of a resource is free; negative if the node is overcommitted."""
+        shift = self._shift(name)
+        return ((self.free[number] + self._highs) >> shift) % (1 << _LANE) - _HIGH
+
+    def has(self, number: int, demand: Demand, reserved: int = 0) -> bool:
+        return (self.free[number] - reserved + demand.probe) & demand.guard == demand.guard
+
+    def having(self, numbers: list[int], demand: Demand) -> list[int]:
+        free, probe, guard = self.free, demand.probe, demand.guard
+        return [number for number in numbers if (free[number] + probe) & guard == guard]
+
+    def first(self, demand: Demand, nodes: NodeSet) -> int:
+        """The lowest-numbered of these nodes that has room, or -1. No search passes a full node twice."""
+        gains = self._gains
+        if self.gained:
+            gains.append(self.gained)
+            self.gained = 0
+        if demand.read < len(gains):
+            for gained in gains[demand.read :]:
+                demand.maybe_roomy |= gained
+            demand.read = len(gains)
+        free, probe, guard = self.free, demand.probe, demand.guard
+        if demand.maybe_roomy < 0:
+            # From here on `add_node` reports each new node as a gain. A positive set is much quicker to combine.
+            demand.maybe_roomy = self._index.all
+        nodes &= demand.maybe_roomy
+        while nodes:
+            start = end = (nodes ^ (nodes - 1)).bit_length() - 1
+            if (free[start] + probe) & guard == guard:
+                return start
+            for end in range(start + 1, min(start + 256, len(self._index.nodes))):
+                if (free[end] + probe) & guard == guard:
+                    break
+            else:
+                end += 1
+            demand.maybe_roomy &= ~((1 << end) - (1 << start))
+            nodes &= demand.maybe_roomy
+        return -1

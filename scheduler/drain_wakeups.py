@@ -1,0 +1,101 @@
+"""Brings a drain's next step forward when the watch shows what it waits for, so that drains need not poll fast."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sqlalchemy import select
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.errors import EbbtideError
+from models.database import Database
+from models.states import Phase
+from models.tables import Deletion
+from scheduler.pdb_wakeups import IS_DRAINING, PdbKey, PdbWakeups
+from workers.engine import dispatch
+
+log = logging.getLogger(__name__)
+
+# Wake-ups gather for a moment, longer when there are many drains, so that nodes share their steps.
+_GATHER_SECONDS, _GATHER_SECONDS_A_DRAIN, _MOST_GATHER_SECONDS = 0.1, 0.004, 0.5
+
+
+class DrainWakeups:
+    """Wakes a drain when its last pod has terminated, a PDB allows more, or its evictions are no longer deferred."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._changed = threading.Condition()
+        self._stopping: dict[str, set[str]] = defaultdict(set)
+        self._nodes: set[str] = set()
+        self._pdbs: set[PdbKey] = set()
+        self._pdb_wakeups = PdbWakeups()
+        # While this is empty, events cost no query.
+        self._draining: frozenset[str] = frozenset()
+        # The node of each pod whose eviction is deferred, by the pod's UID.
+        self._deferred: dict[str, str] = {}
+        self._deferring: set[str] = set()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="wake-ups", daemon=True).start()
+
+    def follow(self, draining: Iterable[str], deferred: Iterable[Pod]) -> None:
+        """Takes in a plan that has been stored, and wakes the drains whose evictions it no longer defers."""
+        with self._changed:
+            before, self._deferred = self._deferred, {pod.uid: pod.node_name for pod in deferred}
+            self._draining, self._deferring = frozenset(draining), set(self._deferred.values())
+            self._nodes.update(name for uid, name in before.items() if uid not in self._deferred)
+            self._changed.notify()
+
+    def saw_pod(self, before: Pod | None, after: Pod | None) -> None:
+        pod = after or before
+        if pod is None or pod.deleted is None:
+            return
+        with self._changed:
+            if after is not None and not after.finished:
+                if pod.node_name in self._draining:
+                    self._stopping[pod.node_name].add(pod.uid)
+                return
+            stopping = self._stopping.get(pod.node_name, set())
+            stopping.discard(pod.uid)
+            if not stopping:
+                self._stopping.pop(pod.node_name, None)
+                if pod.node_name in self._draining and pod.node_name not in self._deferring:
+                    self._nodes.add(pod.node_name)
+                    self._changed.notify()
+
+    def saw_pdb_allow_more(self, namespace: str, name: str) -> None:
+        if self._draining:
+            with self._changed:
+                self._pdbs.add((namespace, name))
+                self._changed.notify()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._nodes or self._pdbs or self._pdb_wakeups.unanswered)
+            time.sleep(min(_GATHER_SECONDS + _GATHER_SECONDS_A_DRAIN * len(self._draining), _MOST_GATHER_SECONDS))
+            with self._changed:
+                nodes, pdbs, self._nodes, self._pdbs = self._nodes, self._pdbs, set(), set()
+                for name in self._stopping.keys() - self._draining:
+                    del self._stopping[name]
+            try:
+                busy = self._send(nodes, pdbs)
+            except Exception as error:
+                log.warning("cannot wake drains: %s", error, exc_info=not isinstance(error, EbbtideError))
+                # Drains also look again by themselves, and an outage must not make this loop spin.
+                self._pdb_wakeups.unanswered.clear()
+                continue
+            with self._changed:
+                self._nodes |= busy
+
+    def _send(self, nodes: set[str], pdbs: set[PdbKey]) -> set[str]:
+        """Returns the nodes whose step is running, and may have read too early."""
+        with self._database.read() as tx:
+            nodes |= self._pdb_wakeups.take(tx, pdbs)
+            rows = tx.session.scalars(select(Deletion).where(*IS_DRAINING, Deletion.node_name.in_(nodes))).all()
+            idle = [row for row in rows if not row.claimed and row.phase is Phase.EVICTIONS]
+            dispatch.enqueue(tx, idle, at_once=True)
+        return {row.node_name for row in rows if row.claimed}

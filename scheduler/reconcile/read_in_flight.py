@@ -1,0 +1,86 @@
+"""Reads from SQL what the planner must know of work in flight. No query here grows with the finished rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+
+from sqlalchemy import select
+
+from ebbtide.cluster.decoding import decode_shape
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.disruption import POLICIES, DisruptionReason
+from ebbtide.planner.inputs import Backoff, DeletionStage, EvictedPod, GroupHistory, InFlight, OpenDeletion
+from models import actions, deletions, evictions, scale_ups
+from models.database import Transaction
+from models.states import EvictionReason, EvictionState, ScaleUpState
+from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, ScaleUp, ScaleUpPod
+
+_UIDS_A_QUERY = 5000
+
+_shape = lru_cache(maxsize=8192)(decode_shape)
+
+
+def read_in_flight(tx: Transaction, groups: Sequence[NodeGroup], settle_seconds: float) -> InFlight:
+    open_scale_ups = scale_ups.open_rows(tx)
+    promised: dict[str, int] = {}
+    for row in open_scale_ups:
+        is_recent = row.state is ScaleUpState.PROVISIONING and tx.now < (row.settles_at or 0) + settle_seconds
+        if row.state in scale_ups.UNDECIDED or (is_recent and not row.cleaned_up):
+            promised[row.node_group] = max(promised.get(row.node_group, 0), row.size_before + row.delta)
+    return InFlight(
+        deletions=[_open_deletion(row) for row in deletions.outlines(tx)],
+        evicted=_evicted(tx),
+        promised=promised,
+        resizing=frozenset(row.node_group for row in open_scale_ups if row.state in scale_ups.UNDECIDED),
+        history={g.id: GroupHistory(g.grown_at, g.shrunk_at, g.failed_at, g.backoff_until) for g in groups},
+        node_backoffs={
+            row.node_uid: Backoff(row.count, row.last_at) for row in tx.session.scalars(select(NodeBackoff))
+        },
+        forced={request.target: DisruptionReason.REQUESTED for request in actions.removal_requests(tx)},
+        paused=tx.installation.paused,
+        scale_up_paused=tx.installation.scale_up_paused,
+    )
+
+
+def read_scaled_up_for(tx: Transaction, pending: Sequence[Pod]) -> dict[str, str]:
+    groups: dict[str, str] = {}
+    uids = (pod.uid for pod in pending)
+    while chunk := list(islice(uids, _UIDS_A_QUERY)):
+        query = select(ScaleUpPod.pod_uid, ScaleUp.node_group, ScaleUp.state).join(ScaleUp)
+        # Filtered here: told the state, SQLite would walk every fulfilled scale-up by its index.
+        rows = tx.session.execute(query.where(ScaleUpPod.pod_uid.in_(chunk)))
+        groups.update((uid, group) for uid, group, state in rows if state is ScaleUpState.FULFILLED)
+    return groups
+
+
+def with_calls_since(tx: Transaction, open_deletions: list[OpenDeletion]) -> list[OpenDeletion]:
+    """Brings up to date the deletions whose cloud call has been made since they were read.
+
+    The group's target size, which was read in between, may show such a call already. Left as not yet called, the
+    deletion would be subtracted from that size a second time, and a node would be kept for the group's minimum.
+    """
+    ids = [each.id for each in open_deletions if each.stage.is_cancellable]
+    called = set(tx.session.scalars(select(Deletion.id).where(Deletion.id.in_(ids), Deletion.calls > 0))) if ids else ()
+    return [replace(each, stage=DeletionStage.DELETING) if each.id in called else each for each in open_deletions]
+
+
+def _open_deletion(row: deletions.Outline) -> OpenDeletion:
+    # During an upgrade, a newer release may have stored a reason that this one does not know.
+    reason = DisruptionReason(row.reason) if row.reason in POLICIES else DisruptionReason.UNDERUTILIZED
+    stage = deletions.stage_of(row)
+    return OpenDeletion(row.node_uid, row.node_name, row.node_group, row.provider_id, stage, reason, row.id)
+
+
+def _evicted(tx: Transaction) -> list[EvictedPod]:
+    pod = Eviction.pod_uid, Eviction.pod_name, Eviction.node_name, Eviction.shape, Eviction.pvcs
+    query = select(*pod, Eviction.updated_at, Eviction.reason).where(
+        Eviction.updated_at > tx.now - evictions.RECENT_SECONDS,
+        Eviction.state.in_([EvictionState.PLANNED, EvictionState.REQUESTED, EvictionState.EVICTED]),
+        Eviction.reason != EvictionReason.DAEMONSET,
+        ~Eviction.dry_run,
+    )
+    return [
+        EvictedPod(uid, name, node, _shape(shape), at, reason is EvictionReason.REBALANCE, tuple(pvcs.split()))
+        for uid, name, node, shape, pvcs, at, reason in tx.session.execute(query)
+    ]

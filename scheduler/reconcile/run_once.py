@@ -1,0 +1,151 @@
+"""One run of the loop: read, plan, and store the plan under the lease."""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+
+import msgspec
+from sqlalchemy import select
+
+from ebbtide.cluster.cache import Cache
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.descheduler.policy_file import read_policy
+from ebbtide.errors import EbbtideError
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.plan import make_plan
+from ebbtide.planner.results import Plan
+from models import loops, scale_ups
+from models.database import Transaction
+from models.states import Mode, ScaleUpState
+from models.tables import NodeGroup
+from scheduler.leadership.database_lease import DatabaseLease
+from scheduler.reconcile import dry_run, store_plan, sync_taints, track_scale_ups
+from scheduler.reconcile.read_groups import NodeGroupReader
+from scheduler.reconcile.read_in_flight import read_in_flight, read_scaled_up_for, with_calls_since
+from scheduler.reconcile.report import report_of
+from workers.engine.runtime import Runtime
+
+_PROBE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class LoopInputs:
+    """What one run of the loop read."""
+
+    # The database's time before the first read and after the last, and the monotonic clock at the latter.
+    began_at: float
+    at: float
+    monotonic: float
+    snapshot: Snapshot
+    node_groups: NodeGroups
+    in_flight: InFlight
+    # The IDs of the scale-ups that were waiting for their nodes.
+    provisioning: set[int]
+
+
+@dataclass(frozen=True)
+class LoopResult:
+    """A plan that has been stored, and what it was made from."""
+
+    inputs: LoopInputs
+    plan: Plan
+    # Whether it set anything in motion.
+    changed: bool
+
+
+class Reconciler:
+    """Runs the planner on live inputs, and carries its memory from each run to the next."""
+
+    def __init__(self, runtime: Runtime, cache: Cache, lease: DatabaseLease) -> None:
+        self._runtime, self._cache, self._lease = runtime, cache, lease
+        self._settings = settings = runtime.own_settings
+        self._mode = loops.mode_of(settings)
+        self._provider = runtime.provider(settings)
+        self._group_reader = NodeGroupReader(self._provider)
+        self._rebalancing = read_policy(settings.policy_config_file) if settings.policy_config_file else None
+        self._memory, self._term = Memory(), 0
+        self._stored: dict[str, bytes] = {}
+        self._inherited: set[str] = set()
+
+    def run(self) -> LoopResult:
+        term = self._lease.term
+        inputs = self._read()
+        if term != self._term:
+            self._begin_term(inputs.snapshot)
+        plan, memory = make_plan(
+            inputs.snapshot,
+            inputs.node_groups,
+            inputs.in_flight,
+            self._memory,
+            self._settings,
+            inputs.at,
+            rebalancing=self._rebalancing,
+            stopwatch=time.monotonic,
+        )
+        documents = {
+            loops.MEMORY: msgspec.json.encode(memory),
+            loops.SCALED_UP_FOR: msgspec.json.encode(sorted(inputs.in_flight.scaled_up_for)),
+            loops.DEFERRED: msgspec.json.encode(memory.deferred_pods),
+            loops.REPORT: msgspec.json.encode(report_of(plan, inputs.node_groups, memory)),
+        }
+        with self._runtime.database.write() as tx:
+            loop = loops.leased(tx, self._mode, self._lease.holder)
+            if loop is None or term != self._lease.term:
+                raise EbbtideError("the lease lapsed while the plan was being made")
+            changed = self._store(tx, inputs, plan)
+            loop.planned_at, loop.error = tx.now, ""
+            loop.node_count, loop.pod_count = len(inputs.snapshot.nodes), len(inputs.snapshot.pods)
+            for name, body in documents.items():
+                if body != self._stored.get(name):
+                    loops.store(tx, self._mode, name, body.decode())
+        self._memory, self._stored, self._term = memory, documents, term
+        return LoopResult(inputs, plan, changed)
+
+    def _read(self) -> LoopInputs:
+        """SQL, then the cloud, then the cluster, so that the later reads show the effect of any finished row."""
+        database = self._runtime.database
+        # A watch stays silent on a server that hangs, so the server is asked to answer.
+        cluster_uid = self._runtime.client.cluster_uid(_PROBE_SECONDS)
+        with database.read() as tx:
+            loops.require_cluster(tx, cluster_uid)
+            stored = tx.session.scalars(select(NodeGroup)).all()
+            in_flight = read_in_flight(tx, stored, self._provider.settle_seconds)
+            provisioning = {row.id for row in scale_ups.open_rows(tx) if row.state is ScaleUpState.PROVISIONING}
+        began_at = tx.now
+        groups = self._group_reader.groups(stored, began_at, provisioning=bool(provisioning))
+        snapshot = self._cache.snapshot()
+        with database.read() as tx:
+            pending = [pod for pod in snapshot.pods if pod.unschedulable and not pod.node_name]
+            in_flight = dataclasses.replace(
+                in_flight,
+                deletions=with_calls_since(tx, in_flight.deletions),
+                scaled_up_for=read_scaled_up_for(tx, pending),
+            )
+        node_groups = self._group_reader.node_groups(groups, snapshot.nodes)
+        return LoopInputs(began_at, tx.now, tx.began, snapshot, node_groups, in_flight, provisioning)
+
+    def _begin_term(self, snapshot: Snapshot) -> None:
+        with self._runtime.database.read() as tx:
+            self._memory = loops.load(tx, self._mode, loops.MEMORY, Memory) or Memory()
+        self._stored = {}
+        # Only the Lease proves that whoever set those taints has stopped.
+        self._inherited = {node.uid for node in snapshot.nodes} if self._settings.leader_elect else set()
+
+    def _store(self, tx: Transaction, inputs: LoopInputs, plan: Plan) -> bool:
+        node_groups, nodes, settings = inputs.node_groups, inputs.snapshot.nodes, self._settings
+        if self._mode is Mode.DRY_RUN:
+            dry_run.record(tx, plan, node_groups, settings)
+            return False
+        if self._term != self._lease.term and not loops.leased(tx, Mode.DRY_RUN):
+            dry_run.end(tx)
+        store_plan.store_groups(tx, node_groups, nodes)
+        settled_before = self._group_reader.fresh_at - self._provider.settle_seconds
+        failed = track_scale_ups.follow(tx, inputs.provisioning, node_groups, nodes, settings, settled_before)
+        started = store_plan.store_actions(tx, plan, node_groups, inputs.in_flight, settings)
+        store_plan.forget_backoffs(tx, inputs.in_flight, nodes)
+        if self._inherited:
+            self._inherited &= {node.uid for node in nodes if sync_taints.has_foreign_taint(node)}
+        untaint_after = self._provider.call_seconds + self._provider.settle_seconds
+        sync_taints.sync(tx, plan, node_groups, settings, self._inherited, untaint_after)
+        return failed or started

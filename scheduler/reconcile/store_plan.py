@@ -1,0 +1,119 @@
+"""Turns a plan into rows, and the rows into tasks."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.node_status import gpu_resource
+from ebbtide.planner.results import Plan, RebalanceEviction, Verdict
+from ebbtide.settings import Settings
+from models import actions, deletions, evictions, scale_ups
+from models.database import Transaction
+from models.states import CANCELLABLE, EvictionReason
+from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, OperatorAction
+from workers.engine import dispatch
+
+_BACKOFF_RESET_SECONDS = 24 * 3600.0
+
+
+def store_groups(tx: Transaction, node_groups: NodeGroups, nodes: Sequence[Node]) -> None:
+    samples = node_groups.templates | {node_groups.group_of.get(node.name, ""): node for node in nodes}
+    stored = {row.id: row for row in tx.session.scalars(select(NodeGroup))}
+    for group in node_groups.by_id.values():
+        if group.unreadable:
+            continue
+        if (row := stored.get(group.id)) is None:
+            tx.session.add(row := NodeGroup(id=group.id))
+        row.min_size, row.max_size = group.min_size, group.max_size
+        if node := samples.get(group.id):
+            row.gpu_resource, row.gpu_name = gpu_resource(node, node_groups), node.labels.get(node_groups.gpu_label, "")
+
+
+def store_actions(
+    tx: Transaction, plan: Plan, node_groups: NodeGroups, in_flight: InFlight, settings: Settings
+) -> bool:
+    """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
+    open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
+    actions.expire_requests(tx)
+    requests = [request for request in actions.removal_requests(tx) if request.target in in_flight.forced]
+    rows: list[dispatch.Row] = []
+    for uid, why in plan.cancellations.items():
+        if (outline := open_rows.get(uid)) and outline.state in CANCELLABLE:
+            rows.append(row := tx.session.get_one(Deletion, outline.id))
+            deletions.cancel(tx, row, why)
+    if not tx.installation.scale_up_paused:
+        due = [each for each in plan.scale_ups if not _is_backed_off(tx, each.group)]
+        rows += [scale_ups.begin(tx, scale_up, dry_run=False) for scale_up in due]
+    if not tx.installation.paused:
+        asked = {request.target: request for request in requests}
+        for verdict in plan.start:
+            is_withdrawn = verdict.node.name in in_flight.forced and verdict.node.name not in asked
+            if verdict.node.uid not in open_rows and not is_withdrawn:
+                rows.append(begin_deletion(tx, verdict, asked.get(verdict.node.name)))
+        rows += [begin_rebalance_eviction(tx, eviction, node_groups, settings) for eviction in plan.rebalance_evictions]
+    dispatch.enqueue(tx, rows)
+    if requests:
+        _answer_requests(tx, requests, plan)
+    return bool(rows)
+
+
+def begin_deletion(
+    tx: Transaction, verdict: Verdict, request: OperatorAction | None = None, *, dry_run: bool = False
+) -> Deletion:
+    node = verdict.node
+    detail = f"{verdict.disruption}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pods to move"
+    row = Deletion(
+        node_name=node.name,
+        node_uid=node.uid,
+        node_group=verdict.group,
+        provider_id=node.provider_id,
+        reason=DisruptionReason.REQUESTED if request else verdict.disruption,
+        detail=f"requested by {request.actor}: {request.reason}" if request else detail,
+        utilization=verdict.utilization,
+        dry_run=dry_run,
+        needs_drain=verdict.needs_drain,
+        moves={pod.uid: f"{pod.key} -> {to}" for pod, to in verdict.moves},
+    )
+    return deletions.begin(tx, row, request.actor if request else "")
+
+
+def begin_rebalance_eviction(
+    tx: Transaction, eviction: RebalanceEviction, node_groups: NodeGroups, settings: Settings
+) -> Eviction:
+    pod = eviction.pod
+    grace = pod.shape.grace_seconds if eviction.grace_seconds is None else eviction.grace_seconds
+    row = evictions.describe(pod, node_groups.group_of.get(pod.node_name, ""), EvictionReason.REBALANCE, grace, tx.now)
+    row.detail, row.dry_run = eviction.why, settings.dry_run
+    row.next_step_at = None if settings.dry_run else tx.now
+    tx.session.add(row)
+    return row
+
+
+def forget_backoffs(tx: Transaction, in_flight: InFlight, nodes: Sequence[Node]) -> None:
+    if not in_flight.node_backoffs:
+        return
+    present = {node.uid for node in nodes}
+    for row in tx.session.scalars(select(NodeBackoff)).all():
+        if row.node_uid not in present or tx.now > row.last_at + _BACKOFF_RESET_SECONDS:
+            tx.session.delete(row)
+
+
+def _is_backed_off(tx: Transaction, group_id: str) -> bool:
+    return tx.now < (tx.group(group_id).backoff_until or 0)
+
+
+def _answer_requests(tx: Transaction, requests: Sequence[OperatorAction], plan: Plan) -> None:
+    verdicts = {verdict.node.name: verdict for verdict in plan.verdicts}
+    open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
+    for request in requests:
+        verdict = verdicts.get(request.target)
+        why = "; ".join(reason.message for reason in verdict.reasons) if verdict else "there is no such node"
+        if verdict and (row := open_rows.get(verdict.node.uid)):
+            request.settled_at, request.deletion_id, request.result = tx.now, row.id, f"deletion {row.id}"
+        elif verdict and verdict.unneeded:
+            request.result = f"waiting: {why}"
+        else:
+            request.settled_at, request.result = tx.now, f"refused: {why}"

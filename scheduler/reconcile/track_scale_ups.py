@@ -1,0 +1,83 @@
+"""Follows each scale-up until its instances are nodes, and hands those that fail to the cleanup step."""
+
+from collections.abc import Sequence
+
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.inputs import NodeGroups
+from ebbtide.providers.base import Group, instance_key
+from ebbtide.settings import Settings
+from models import scale_ups
+from models.database import Transaction
+from models.states import ScaleUpState
+from models.tables import ScaleUp
+from workers.engine import dispatch
+
+_CLEANUP_SECONDS = 600.0
+
+
+def follow(
+    tx: Transaction,
+    ids: set[int],
+    node_groups: NodeGroups,
+    nodes: Sequence[Node],
+    settings: Settings,
+    settled_before: float,
+) -> bool:
+    """`ids` were provisioning before `fleet` was read, which shows every call that ended by `settled_before`.
+
+    Returns whether any failed.
+    """
+    if not ids:
+        return False
+    registered = {instance_key(node.provider_id) for node in nodes}
+    rows = scale_ups.open_rows(tx)
+    taken = {key for row in rows for key in row.instances}
+    failed = []
+    for row in (row for row in rows if row.id in ids and row.state is ScaleUpState.PROVISIONING):
+        group = node_groups.by_id.get(row.node_group)
+        if group is None or group.unreadable:
+            if tx.now > (row.deadline_at or 0):
+                failed.append(_fail(tx, row, "timed out, and the group cannot be read", settings, ScaleUpState.FAILED))
+            continue
+        _attribute(row, group, registered, taken)
+        if len(row.registered) < row.delta - row.cleaned_up:
+            if trouble := _trouble(row, group, tx.now, settled_before):
+                failed.append(_fail(tx, row, trouble, settings, ScaleUpState.CLEANING_UP))
+        elif row.cleaned_up:
+            scale_ups.move(tx, row, ScaleUpState.FAILED, f"{len(row.registered)} of {row.delta} came: {row.outcome}")
+        else:
+            scale_ups.move(tx, row, ScaleUpState.FULFILLED, f"{row.delta} registered")
+    dispatch.enqueue(tx, failed)
+    return bool(failed)
+
+
+def _attribute(row: ScaleUp, group: Group, registered: set[str], taken: set[str]) -> None:
+    """Clouds don't say which call made an instance, so a new one goes to the oldest scale-up that lacks one."""
+    alive = list(group.living())
+    still_listed, before = set(alive), set(row.instances_before)
+    own = [key for key in row.instances if key in still_listed or key in row.registered]
+    new = [key for key in alive if key not in before and key not in taken]
+    row.instances = own + new[: max(row.delta - row.cleaned_up - len(own), 0)]
+    row.registered = [key for key in row.instances if key in registered or key in row.registered]
+    taken.update(row.instances)
+
+
+def _trouble(row: ScaleUp, group: Group, now: float, settled_before: float) -> str:
+    starting = [group.instances[key] for key in row.instances if key not in row.registered]
+    if error := next((instance.error for instance in starting if instance.error), ""):
+        return error
+    if scale_ups.outstanding(row) and group.launch_error and group.launch_error_at >= int(row.called_at or 0):
+        return group.launch_error
+    if now > (row.deadline_at or 0):
+        return f"timed out with {len(row.registered)} of {row.delta} nodes registered"
+    if not starting and group.target_size <= group.live and (row.settles_at or 0) <= settled_before:
+        return f"the group's size is {group.target_size}, so no more instances will come"
+    return ""
+
+
+def _fail(tx: Transaction, row: ScaleUp, why: str, settings: Settings, state: ScaleUpState) -> ScaleUp:
+    scale_ups.record_failure(tx, row, "provision", 1, why)
+    scale_ups.back_off(tx, row.node_group, settings)
+    scale_ups.move(tx, row, state, why)
+    row.outcome, row.deadline_at = why, tx.now + _CLEANUP_SECONDS
+    return row

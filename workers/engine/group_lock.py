@@ -1,0 +1,48 @@
+"""A group gets one changing cloud call at a time, scale-ups first. Releasing the lock wakes whatever is next."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, select
+
+from models import scale_ups
+from models.database import Transaction
+from models.states import Phase, ScaleUpState
+from models.tables import Deletion, NodeGroup
+from workers.engine import dispatch
+
+_QUEUED = (
+    select(Deletion)
+    .where(Deletion.finished_at.is_(None), Deletion.node_group == bindparam("group"))
+    .where(Deletion.phase == Phase.QUEUED, Deletion.wait_until <= bindparam("now"))
+    .order_by(Deletion.errors, Deletion.wait_until, Deletion.id)
+    .limit(bindparam("most"))
+)
+
+
+def is_free(group: NodeGroup, now: float) -> bool:
+    return now >= max(group.lock_expires_at, group.settles_at)
+
+
+def scale_up_is_first(tx: Transaction, group_id: str) -> bool:
+    return any(row.state in scale_ups.UNDECIDED for row in scale_ups.open_rows(tx, group=group_id))
+
+
+def queued(tx: Transaction, group_id: str, most: int) -> Sequence[Deletion]:
+    """The deletions that are due for a cloud call. One that keeps failing goes behind the others."""
+    return tx.session.scalars(_QUEUED, {"group": group_id, "now": tx.now, "most": most}).all()
+
+
+def release(tx: Transaction, group_id: str, token: str, just_tried: Sequence[dispatch.Row]) -> None:
+    group = tx.group(group_id)
+    if group.lock_token == token:
+        group.lock_token, group.lock_expires_at = "", tx.now
+    if not is_free(group, tx.now):
+        return
+    open_scale_ups = scale_ups.open_rows(tx, group=group_id)
+    waiting: list[dispatch.Row] = [
+        row for row in open_scale_ups if row.state in (ScaleUpState.PLANNED, ScaleUpState.CLEANING_UP)
+    ]
+    waiting += queued(tx, group_id, 1)
+    # A row that met an error, or that has just had the lock, has a countdown of its own.
+    untried = [row for row in waiting if not row.errors and row not in just_tried]
+    dispatch.enqueue(tx, untried, at_once=True)

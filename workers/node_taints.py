@@ -1,0 +1,94 @@
+"""The step that changes the marks of nodes without a deletion: it sets and lifts soft taints, and clears leftovers."""
+
+import logging
+from functools import partial
+
+from ebbtide.backoff import doubling
+from ebbtide.cluster import api, marks
+from ebbtide.cluster.marks import Mark
+from ebbtide.cluster.objects import Node
+from ebbtide.providers.base import instance_key
+from models.database import Transaction
+from models.states import UNTAINTING, MarkAction
+from models.tables import MarkChange
+from workers import live_reads
+from workers.engine import claims
+from workers.engine.claims import Claim, NotSent
+from workers.engine.dispatch import Refs
+from workers.engine.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_URGENT_TRIES = 6
+_SOFT = frozenset({Mark.SOFT_TAINT})
+
+
+def mark(runtime: Runtime, refs: Refs) -> None:
+    if not (claim := claims.take_named(runtime, MarkChange, refs)):
+        return
+    with claim.running(_retry_or_drop):
+        running: set[str] = set()
+        if any(row.action in UNTAINTING for row in claim.rows):
+            running = set(claim.provider.read(claim.group_id).living())
+        nodes = live_reads.read_nodes(claim, claim.rows)
+        for (row, node), change in zip(nodes, runtime.each(partial(_apply, claim, running), nodes), strict=True):
+            with claim.alone(row):
+                change.result()
+                is_new = node is not None and not marks.carries(node, Mark.SOFT_TAINT)
+                claim.then(row, partial(_finish, claim.settings.node_delete_delay_after_taint, is_new))
+
+
+def _apply(claim: Claim[MarkChange], running: set[str], target: tuple[MarkChange, Node | None]) -> None:
+    row, node = target
+    client, check = claim.runtime.client, partial(claim.check, row.id)
+    if node is None:
+        return
+    if row.action is MarkAction.SOFT_TAINT:
+        api.change_node(client, node, lambda now: marks.adding(now, _SOFT, claim.now()), check)
+    elif row.action is MarkAction.LIFT_SOFT_TAINT:
+        api.change_node(client, node, lambda now: marks.removing(now, marks.owned(now) & _SOFT), check)
+    elif instance_key(node.provider_id) in running:
+        inherited = _left_by_predecessor(claim, node) if row.action is MarkAction.TAKE_OVER else frozenset()
+        check = partial(_check_still_unexplained, claim, row)
+        api.change_node(client, node, lambda now: marks.removing(now, marks.owned(now) | inherited), check)
+        log.info("cleared marks that no deletion explains", extra={"node": node.name, "group": row.node_group})
+
+
+def _left_by_predecessor(claim: Claim[MarkChange], node: Node) -> frozenset[Mark]:
+    left = {Mark.SOFT_TAINT, Mark.HARD_TAINT}
+    managers = api.cordoned_by(claim.runtime.client, node.name) if node.unschedulable else set()
+    if managers and all(manager.startswith("cluster-autoscaler") for manager in managers):
+        left.add(Mark.CORDON)
+    return frozenset(left)
+
+
+def _check_still_unexplained(claim: Claim[MarkChange], row: MarkChange) -> None:
+    """The loop drops the row when it starts a deletion of this node, whose marks must then stay."""
+    with claim.runtime.database.read() as tx:
+        if row.id not in claim.held_ids(tx):
+            raise NotSent
+    claim.check(row.id)
+
+
+def _finish(delay: float, is_new: bool, tx: Transaction, row: MarkChange) -> None:
+    """Drains wait for an urgent row, so it stays until the scheduler has had time to see the new taint."""
+    # After an error, a taint that is there already may come from the request that got no answer.
+    if row.urgent and delay > 0 and (is_new or row.errors):
+        row.errors, row.next_step_at = 0, tx.now + delay
+    else:
+        _drop(tx, row)
+
+
+def _drop(tx: Transaction, row: MarkChange) -> None:
+    row.next_step_at = None
+    tx.session.delete(row)
+
+
+def _retry_or_drop(tx: Transaction, row: MarkChange, error: Exception) -> None:
+    """The next loop asks again, if there is still a need. One that drains wait for is first retried for a while."""
+    log.warning("%s failed: %s", row.action, error, extra={"node": row.node_name, "group": row.node_group})
+    row.errors += 1
+    if row.urgent and row.errors < _URGENT_TRIES:
+        row.next_step_at = tx.now + doubling(0.5, row.errors, 8.0)
+    else:
+        _drop(tx, row)

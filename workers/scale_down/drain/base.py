@@ -1,0 +1,49 @@
+"""What a drain stage is given, and what it answers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.settings import Settings
+from models.states import Phase
+from models.tables import Deletion, Eviction
+from workers.engine.claims import Claim
+from workers.scale_down.live_nodes import LiveNode
+from workers.scale_down.results import Change
+
+
+@dataclass(frozen=True)
+class Drain(LiveNode):
+    """One node's drain, as this step finds it."""
+
+    # The pods that must still leave.
+    remaining: list[Pod]
+    # The drain's evictions so far, by pod UID. A stage adds those that it sends.
+    records: dict[str, Eviction]
+    # UIDs of the pods whose evictions the loop has deferred.
+    deferred: set[str]
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Keeps a node in its stage. At the stage's limit, or at this shorter one, the drain notes that and goes on."""
+
+    what: str
+    limit: float | None = None
+
+
+# A node that gets no answer advances to the next stage. A `Change` ends its step: it aborts, fails, or waits in a way
+# of its own.
+Answers = Iterable[tuple[Deletion, Wait | Change]]
+
+
+@dataclass(frozen=True)
+class DrainStage:
+    """One thing that a drain does or waits for. It gets a chunk's nodes together, so that they share their reads."""
+
+    phase: Phase
+    # Its share of the drain's deadline.
+    limit: Callable[[Settings], float]
+    run: Callable[[Claim[Deletion], list[Drain]], Answers] = lambda *_: ()
+    # For what the database alone can answer. It is asked before any node is read, which spares the API server.
+    run_before_reads: Callable[[Claim[Deletion], list[Deletion]], Answers] = lambda *_: ()

@@ -1,0 +1,95 @@
+"""How a node is drained: `DRAIN_STAGES`, at the end of this file, and the stages that only wait."""
+
+from collections import defaultdict
+
+from sqlalchemy import func, select
+
+from ebbtide.cluster import api, keys, kinds
+from ebbtide.cluster.decoding import decode_shape
+from ebbtide.planner.evicted_pods import CLOCK_SLACK_SECONDS
+from ebbtide.settings import Settings
+from models.database import Transaction
+from models.states import EvictionReason, Phase, State
+from models.tables import Deletion, MarkChange
+from workers.engine.claims import Claim
+from workers.scale_down import results
+from workers.scale_down.drain import evictions, timeouts
+from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
+
+_SLOW_LOOP_SECONDS = 10.0
+
+
+def await_taints(claim: Claim[Deletion], rows: list[Deletion]) -> Answers:
+    """Gives the scheduler time to see every taint of the plan, or evicted pods would go to nodes that are next."""
+    delay, unseen_since = claim.settings.node_delete_delay_after_taint, None
+    if any(row.needs_drain for row in rows):
+        with claim.runtime.database.read() as tx:
+            unseen_since = oldest_plan_with_unseen_taints(tx, delay)
+    for row in rows:
+        if (left := row.state_since + delay - claim.at) > 0:
+            yield row, results.wait(left, "the delay after the taint")
+        elif row.needs_drain and unseen_since is not None and unseen_since <= row.created_at:
+            pause = results.poll_seconds(-left, 0.2, 2.0)
+            yield row, results.wait(pause, "the taints on the other nodes of its plan")
+
+
+def oldest_plan_with_unseen_taints(tx: Transaction, delay: float) -> float | None:
+    """When it was made. A taint is unseen until `delay` after it is set; an urgent soft taint's row lasts that long."""
+    is_unseen = (Deletion.state == State.PLANNED) | (Deletion.tainted_at > tx.now - delay)
+    hard = select(func.min(Deletion.created_at).filter(is_unseen, ~Deletion.dry_run))
+    soft = select(func.min(MarkChange.created_at)).where(MarkChange.urgent)
+    times = [tx.session.scalar(hard.where(Deletion.finished_at.is_(None))), tx.session.scalar(soft)]
+    return min((time for time in times if time is not None), default=None)
+
+
+def await_replacement_pods(_: Claim[Deletion], drains: list[Drain]) -> Answers:
+    """Keeps the node while a replacement pod is unschedulable, so that the loop can cancel and need not scale up."""
+    for drain in (drain for drain in drains if drain.unbound):
+        records = drain.records.values()
+        shapes = [decode_shape(record.shape) for record in records if record.reason is EvictionReason.DRAIN]
+        owners = {(shape.namespace, shape.owner) for shape in shapes if shape.owner}
+        since = drain.row.created_at - CLOCK_SLACK_SECONDS
+        # A pod of the same name is created only once the old one has gone, so the scheduler may not have tried it yet.
+        names = {record.pod_name for record in records}
+        for pod in drain.unbound:
+            is_replacement_pod = (pod.shape.namespace, pod.shape.owner) in owners and pod.created >= since
+            if is_replacement_pod and (pod.unschedulable or pod.name in names):
+                yield drain.row, Wait(f"pod {pod.key}, a replacement, to find a node")
+                break
+
+
+def await_volume_detach(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
+    client = claim.runtime.client
+    attached: dict[str, set[str]] = defaultdict(set)
+    for attachment in api.list_all(client, kinds.VOLUME_ATTACHMENT):
+        attached[attachment.node_name].add(attachment.volume_name)
+    for drain in drains:
+        if volumes := attached[drain.node.name] - {""}:
+            with claim.alone(drain.row):
+                staying = [pod for pod in drain.pods if not pod.finished and pod.deleted is None]
+                volumes -= {api.volume_of(client, pod.shape.namespace, name) for pod in staying for name in pod.pvcs}
+                if volumes:
+                    yield drain.row, Wait(f"volumes to detach: {', '.join(sorted(volumes))}")
+
+
+def await_delay_annotations(_: Claim[Deletion], drains: list[Drain]) -> Answers:
+    for drain in drains:
+        if found := sorted(key for key in drain.node.annotations if key.startswith(keys.DELAY_DELETION_PREFIX)):
+            yield drain.row, Wait(f"the removal of {', '.join(found)}")
+
+
+DRAIN_STAGES = (
+    DrainStage(Phase.DELAY, lambda s: s.node_delete_delay_after_taint, run_before_reads=await_taints),
+    DrainStage(Phase.EVICTIONS, timeouts.eviction_seconds, evictions.evict_workloads),
+    # Time for a whole loop to run, even if only beat starts it and the last one has just begun.
+    DrainStage(Phase.REPLACEMENT_PODS, lambda s: 2 * s.scan_interval + _SLOW_LOOP_SECONDS, await_replacement_pods),
+    # Before the DaemonSet pods, because it takes a DaemonSet's CSI driver to unmount a volume.
+    DrainStage(Phase.VOLUMES, lambda s: s.max_volume_detach_time, await_volume_detach),
+    DrainStage(Phase.DAEMONSET_PODS, timeouts.termination_seconds, evictions.evict_daemonset_pods),
+    DrainStage(Phase.ANNOTATION, lambda s: s.node_deletion_delay_timeout, await_delay_annotations),
+)
+
+
+def longest_drain(settings: Settings) -> float:
+    """A drain that takes longer is rolled back."""
+    return sum(stage.limit(settings) for stage in DRAIN_STAGES)

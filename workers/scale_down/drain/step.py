@@ -1,0 +1,129 @@
+"""The drain step: check each node's pods again, and then run the stages that it has left. Next is the batcher."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import select
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.eviction_rules import must_leave
+from ebbtide.settings import Settings
+from models import deletions, evictions, loops
+from models.database import Transaction
+from models.states import TAKEN_EFFECT, EvictionReason, Mode, Phase, State
+from models.tables import Deletion, Eviction
+from workers import live_reads
+from workers.engine import claims
+from workers.engine.claims import Claim
+from workers.engine.dispatch import Refs
+from workers.engine.queues import Task
+from workers.engine.runtime import Runtime
+from workers.scale_down import batcher, live_nodes, results
+from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
+from workers.scale_down.drain.stages import DRAIN_STAGES, longest_drain
+from workers.scale_down.live_nodes import LiveNode
+
+_POSITIONS = {stage.phase: position for position, stage in enumerate(DRAIN_STAGES)}
+
+
+def begin(settings: Settings, tx: Transaction, row: Deletion) -> None:
+    deletions.move(tx, row, State.DRAINING, "tainted", phase=Phase.DELAY, within=longest_drain(settings))
+    row.tainted_at = tx.now
+    deletions.wait(tx, row, settings.node_delete_delay_after_taint, "the delay after the taint")
+
+
+def drain(runtime: Runtime, refs: Refs) -> None:
+    if not (claim := claims.take_named(runtime, Deletion, refs)):
+        return
+    with results.step(claim, Task.DRAIN):
+        results.drop_paused_and_overdue(claim, Task.DRAIN)
+        for stage in DRAIN_STAGES:
+            rows = [row for row in claim.undecided() if row.phase is stage.phase]
+            _apply(claim, stage, stage.run_before_reads(claim, rows))
+        drains = _read_and_check(claim)
+        for stage in DRAIN_STAGES:
+            due = [drains[row.id] for row in claim.undecided() if not _is_past(drains[row.id], stage)]
+            _apply(claim, stage, stage.run(claim, due) if due else ())
+        intake = batcher.Intake(runtime, claim.settings)
+        for row in claim.undecided():
+            claim.then(row, intake.add)
+
+
+def _is_past(drain: Drain, stage: DrainStage) -> bool:
+    """A pod that must leave sends a drain back to the evictions, however far it had come."""
+    is_needed_again = stage.phase is Phase.EVICTIONS and bool(drain.remaining)
+    return _POSITIONS[drain.row.phase or Phase.DELAY] > _POSITIONS[stage.phase] and not is_needed_again
+
+
+def _apply(claim: Claim[Deletion], stage: DrainStage, answers: Answers) -> None:
+    for row, answer in answers:
+        if not isinstance(answer, Wait):
+            claim.then(row, answer)
+            continue
+        limit = stage.limit(claim.settings) if answer.limit is None else answer.limit
+        waited = claim.now() - row.phase_since if row.phase is stage.phase else 0.0
+        if waited >= limit:
+            claim.also(row, results.note(f"went on after waiting {limit:g} s for {answer.what}"))
+        else:
+            pause = min(results.poll_seconds(waited, 0.5, 5.0), limit - waited)
+            claim.then(row, results.wait(pause, answer.what, stage.phase))
+
+
+def _read_and_check(claim: Claim[Deletion]) -> dict[int, Drain]:
+    """By row ID. It runs whatever the stage, since a pod can arrive or opt out at any time. The others are decided."""
+    with claim.runtime.database.read() as tx:
+        records = _records(tx, claim.undecided())
+        deferred = loops.load(tx, Mode.LIVE, loops.DEFERRED, set[str]) or set()
+    drains = {}
+    for live in live_nodes.read_tainted(claim, claim.undecided(), live_reads.recent_pods):
+        row, own = live.row, records[live.row.id]
+        claim.finally_record(partial(_settle, live.pods, list(own.values())))
+        remaining = _remaining(live, own, claim.settings, claim.now())
+        if objection := next(filter(None, (_pod_objection(row, pod) for pod in remaining)), ""):
+            claim.then(row, results.abort(objection))
+        else:
+            drains[row.id] = Drain(row, live.node, live.pods, live.unbound, remaining, own, deferred)
+    return drains
+
+
+def _records(tx: Transaction, rows: Sequence[Deletion]) -> dict[int, dict[str, Eviction]]:
+    records: dict[int, dict[str, Eviction]] = defaultdict(dict)
+    for record in tx.session.scalars(select(Eviction).where(Eviction.deletion_id.in_([row.id for row in rows]))):
+        records[record.deletion_id or 0][record.pod_uid] = record
+    return records
+
+
+def _settle(pods: list[Pod], records: list[Eviction], tx: Transaction) -> None:
+    """Closes the records whose answer was lost, or whose pod left by itself."""
+    by_uid = {pod.uid: pod for pod in pods}
+    for record in records:
+        pod = by_uid.get(record.pod_uid)
+        if record.state not in TAKEN_EFFECT and (pod is None or pod.deleted is not None):
+            evictions.settle(tx, tx.session.get_one(Eviction, record.id), pod)
+
+
+def _remaining(live: LiveNode, records: dict[str, Eviction], settings: Settings, now: float) -> list[Pod]:
+    def is_awaited(pod: Pod) -> bool:
+        # However long it takes, a pod that this drain evicted counts for as long as its node is Ready.
+        evicted = pod.uid in records and records[pod.uid].reason is EvictionReason.DRAIN
+        return evicted and live.node.ready and not pod.finished
+
+    return [pod for pod in live.pods if must_leave(pod, live.node, settings, now) or is_awaited(pod)]
+
+
+def _pod_objection(row: Deletion, pod: Pod) -> str:
+    """It ignores PDBs, which other drains use up for a while; the Eviction API enforces those."""
+    safe_to_evict = pod.annotations.get(keys.SAFE_TO_EVICT)
+    if pod.shape.unreadable:
+        return f"pod {pod.key} cannot be read: {pod.shape.unreadable}"
+    if pod.deleted is not None:
+        return ""
+    if pod.uid not in row.moves:
+        return f"pod {pod.key} arrived after the plan was made"
+    if safe_to_evict in ("false", "on-completion"):
+        return f"pod {pod.key} is now annotated safe-to-evict={safe_to_evict}"
+    if pod.shape.owner is None and safe_to_evict != "true":
+        return f"pod {pod.key} no longer has a controller"
+    return ""

@@ -1,0 +1,1 @@
+"""The steps of a scale-up: `resize`, and `cleanup` if it fails. In between, the loop watches the nodes register."""
