@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     summary = "create the tables, or bring them up to this version, even under --dry-run"
-    actions.add_parser("upgrade", help=summary, description=summary, allow_abbrev=False).set_defaults(act=_upgrade)
+    actions.add_parser("upgrade", help=summary, description=summary).set_defaults(act=_upgrade)
     summary = "remove the records of work that ended before a time"
-    prune = actions.add_parser("prune", help=summary, description=summary, allow_abbrev=False)
+    prune = actions.add_parser("prune", help=summary, description=summary)
     forms = "an age (90d), a UTC date, or a time with its zone"
     prune.add_argument("--before", type=_cutoff, required=True, metavar="TIME", help=forms)
     options.add_signature(prune)

@@ -4,17 +4,15 @@ A command is a module with ``add_arguments(parser)`` and ``run(arguments, settin
 chosen, so that ``ebbtide plan`` does not pay for Celery, SQL or the Kubernetes client.
 """
 
-import argparse
 import difflib
 import importlib
 import logging
-import os
 import sys
-from typing import NoReturn
 
+from cli.command_line import Parser, UsageError, parse, split_command, unknown_flag
 from ebbtide import logs
 from ebbtide.errors import EbbtideError
-from ebbtide.settings import parsing, reference
+from ebbtide.settings import reference
 from ebbtide.settings.locations import redacted
 
 # Command: its module, and its line in --help.
@@ -46,15 +44,6 @@ _SETTINGS_HINT = (
 log = logging.getLogger(__name__)
 
 
-class UsageError(EbbtideError):
-    """The command line or the environment is wrong, so nothing was started."""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `{self.prog} --help`")
-
-
 def run(words: list[str]) -> int:
     """The exit status."""
     try:
@@ -71,24 +60,14 @@ def _dispatch(words: list[str]) -> int:
     if "--help-settings" in words:
         print(reference.as_text())
         return 0
-    try:
-        rest = parsing.after_flags(words)
-    except EbbtideError as error:
-        raise UsageError(str(error)) from None
-    if not rest:
-        print(_overview(), file=sys.stderr)
-        return MISUSED
-    if (command := rest[0]) not in COMMANDS:
+    command, others = split_command(words)
+    if command not in COMMANDS:
         return _without_command(command)
-
     module_name, summary = COMMANDS[command]
     module = importlib.import_module(module_name)
-    parser = _Parser(prog=f"ebbtide {command}", description=f"{summary}.", epilog=_SETTINGS_HINT, allow_abbrev=False)
+    parser = Parser(set(), prog=f"ebbtide {command}", description=f"{summary}.", epilog=_SETTINGS_HINT)
     module.add_arguments(parser)
-    try:
-        arguments, reading = _parse(parser, words[: -len(rest)] + rest[1:])
-    except EbbtideError as error:
-        raise UsageError(str(error)) from None
+    arguments, reading = parse(parser, others)
     logs.configure(reading.settings)
     for note in reading.notes:
         log.info("%s", note)
@@ -96,32 +75,10 @@ def _dispatch(words: list[str]) -> int:
     return status
 
 
-def _parse(parser: argparse.ArgumentParser, words: list[str]) -> tuple[argparse.Namespace, parsing.Reading]:
-    own = _options_of(parser)
-    flags, rest = parsing.split_flags(words, own)
-    for word in rest[: rest.index("--")] if "--" in rest else rest:
-        # Before argparse sees it, which would take a mistyped flag's value for an argument and complain of that.
-        if word.startswith("--") and word.partition("=")[0] not in own:
-            raise parsing.unknown_flag(word, own)
-    arguments, extra = parser.parse_known_args(rest)
-    if extra and extra[0].startswith("-"):
-        raise parsing.unknown_flag(extra[0], own)
-    if extra:
-        # An unquoted space in a URL's password leaves its tail here.
-        parser.error(f"unexpected argument {'***' if '@' in ''.join(extra) else extra[0]!r}")
-    return arguments, parsing.read_settings(flags, os.environ)
-
-
-def _options_of(parser: argparse.ArgumentParser) -> set[str]:
-    options: set[str] = set()
-    for action in parser._actions:
-        options.update(action.option_strings)
-        if isinstance(action, argparse._SubParsersAction):
-            options.update(*map(_options_of, action.choices.values()))
-    return options
-
-
-def _without_command(word: str) -> int:
+def _without_command(word: str | None) -> int:
+    if word is None:
+        print(_overview(), file=sys.stderr)
+        return MISUSED
     if word in ("-h", "--help", "help"):
         print(_overview())
     elif word == "--version":
@@ -129,7 +86,7 @@ def _without_command(word: str) -> int:
 
         print(f"ebbtide {version('ebbtide')}")
     elif word.startswith("-"):
-        raise UsageError(f"{parsing.unknown_flag(word, ['--help', '--version'])} (a command's options follow its name)")
+        raise UsageError(f"{unknown_flag(word, ['--help', '--version'])} (a command's options follow its name)")
     else:
         close = difflib.get_close_matches(word[:100], COMMANDS, n=1)
         hint = f"did you mean {close[0]}?" if close else "see `ebbtide --help`"

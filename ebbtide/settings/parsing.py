@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,8 @@ PREFIX = "EBBTIDE_"
 FLOWER_LOGIN = "EBBTIDE_FLOWER_LOGIN"
 FLAGS: dict[str, Flag] = {f.name.replace("_", "-"): f.metadata["flag"] for f in dataclasses.fields(Settings)}
 _ALIASES = {alias: name for name, flag in FLAGS.items() for alias in flag.aliases}
-_KINDS: dict[str, Kind] = {name: flag.kind for name, flag in (FOREIGN | FLAGS).items()}
-_KINDS |= {alias: _KINDS[name] for alias, name in _ALIASES.items()}
+KINDS: dict[str, Kind] = {name: flag.kind for name, flag in (FOREIGN | FLAGS).items()}
+KINDS |= {alias: KINDS[name] for alias, name in _ALIASES.items()}
 # Kubernetes gives every pod such variables for each Service of its namespace, and ours are named ebbtide-*.
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)?)")
 
@@ -42,61 +42,7 @@ def variable_of(flag: str) -> str:
     return PREFIX + flag.upper().replace("-", "_")
 
 
-VARIABLES = {variable_of(name): name for name in _KINDS}
-
-
-def split_flags(words: Sequence[str], own: Collection[str] = ()) -> tuple[list[Given], list[str]]:
-    """Part a command line into settings and the rest. A command's `own` options hide settings of the same name."""
-    given: list[Given] = []
-    rest: list[str] = []
-    remaining = list(words)
-    while remaining:
-        if remaining[0] == "--":
-            return given, rest + remaining
-        if flag := _take_flag(remaining, own):
-            given.append(flag)
-        else:
-            rest.append(remaining.pop(0))
-    return given, rest
-
-
-def after_flags(words: Sequence[str]) -> list[str]:
-    """A command line from its first word that is neither a setting nor a setting's value."""
-    remaining = list(words)
-    while remaining and _take_flag(remaining, ()):
-        pass
-    return remaining
-
-
-def _take_flag(remaining: list[str], own: Collection[str]) -> Given | None:
-    word = remaining[0]
-    spelled, equals, text = re.sub(r"^-v=?(?=\d)", "--v=", "--v" if word == "-v" else word).partition("=")
-    name = spelled.removeprefix("--").replace("_", "-")
-    if not spelled.startswith("--") or name not in _KINDS or spelled in own:
-        return None
-    del remaining[0]
-    return Given(name, text if equals else _take_value(name, remaining), f"--{name}")
-
-
-def _take_value(name: str, remaining: list[str]) -> str:
-    following = remaining[0] if remaining else None
-    if _KINDS[name] != "bool":
-        if following is None or following.startswith("--"):
-            raise EbbtideError(f"--{name} needs a value")
-        return remaining.pop(0)
-    if following and following.lower() == "false":
-        # Cluster Autoscaler reads this as true and drops the word, so either reading could surprise.
-        raise EbbtideError(f"'--{name} {following}' is ambiguous: write --{name}=false")
-    if following and following.lower() == "true":
-        remaining.pop(0)
-    return "true"
-
-
-def unknown_flag(word: str, own: Iterable[str] = ()) -> EbbtideError:
-    spelled = word.partition("=")[0]
-    known = [option.lstrip("-") for option in own if option.startswith("--")] + list(_KINDS)
-    close = difflib.get_close_matches(spelled.lstrip("-").lower()[:100], known, n=1, cutoff=0.7)
-    return EbbtideError(f"unknown flag {spelled[:100]}" + (f"; did you mean --{close[0]}?" if close else ""))
+VARIABLES = {variable_of(name): name for name in KINDS}
 
 
 def read_settings(flags: Sequence[Given], environ: Mapping[str, str]) -> Reading:
@@ -106,7 +52,7 @@ def read_settings(flags: Sequence[Given], environ: Mapping[str, str]) -> Reading
     sources: dict[str, str] = {}
     for each in [*(v for v in variables if _ALIASES.get(v.name, v.name) not in flagged), *flags]:
         name, value = _ALIASES.get(each.name, each.name), _value(each)
-        values[name] = values.get(name, ()) + value if _KINDS[name] == "list" else value
+        values[name] = values.get(name, ()) + value if KINDS[name] == "list" else value
         sources[name] = each.source
     # As in the last releases that had the flag; dropping it would lift a limit that somebody chose.
     if "max-empty-bulk-delete" in values and "max-scale-down-parallelism" not in values:
@@ -134,7 +80,7 @@ def _variables(environ: Mapping[str, str]) -> tuple[list[Given], list[str]]:
 
 def _value(given: Given) -> Any:
     try:
-        return read_value(_KINDS[given.name], given.text)
+        return read_value(KINDS[given.name], given.text)
     except ValueError as error:
         secret = given.name in FLAGS and FLAGS[given.name].secret
         shown = "" if secret else f" {given.text[:80]!r}"

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cli.command_line import split_flags
 from ebbtide.errors import EbbtideError
 from ebbtide.programs import find_program
-from ebbtide.settings.parsing import read_settings, split_flags
+from ebbtide.settings.parsing import read_settings
 
 CHART = Path(__file__).parents[2] / "deploy/helm/ebbtide"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ebbtide.settings.parsing import split_flags
+from cli.command_line import split_flags
 from sandbox import manifests
 from sandbox.api import ApiError, collection_path
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from cli.command_line import split_flags
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings, reference
 from ebbtide.settings.environment import from_environment, to_environment
 from ebbtide.settings.foreign import FOREIGN, NO_EFFECT, REFUSED
-from ebbtide.settings.parsing import FLAGS, VARIABLES, read_settings, split_flags
+from ebbtide.settings.parsing import FLAGS, VARIABLES, read_settings
 
 ROOT = Path(__file__).parents[2]
 UNUSUAL = Settings(
