@@ -1,16 +1,12 @@
-"""Files that people hand us, as YAML or JSON. Either gives JSON's values: keys are text, and so are timestamps."""
+"""From YAML or JSON text to values, without any I/O. Either gives JSON's values: keys and timestamps are text."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ebbtide.errors import EbbtideError
 
-MAX_DOCUMENT_BYTES = 4 << 20
 MAX_DEPTH = 100
 # Values, and characters of text, that a file's aliases may stand for in all.
 MAX_ALIASED = 10_000_000
@@ -22,17 +18,7 @@ _UNTYPED_TAGS = frozenset([None, "!", *(_TAG + name for name in ("map", "seq", "
 
 
 class Malformed(EbbtideError):
-    """What is wrong with a file, and where in it. `naming` adds which file."""
-
-
-def read_document(path: str | os.PathLike[str]) -> object:
-    """The one document of a configuration file, or None if it holds only comments."""
-    with naming(os.fspath(path)):
-        with Path(path).open("rb") as stream:
-            data = stream.read(MAX_DOCUMENT_BYTES + 1)
-        if len(data) > MAX_DOCUMENT_BYTES:
-            raise Malformed(f"larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
-        return parse_document(text_of(data))
+    """What is wrong with a file, and where in it. `files.naming` adds which file."""
 
 
 def parse_document(text: str) -> object:
@@ -40,17 +26,6 @@ def parse_document(text: str) -> object:
     if text.lstrip().startswith(("{", "[")):
         return _bracketed_document(text)
     return _only(yaml_documents(text))
-
-
-@contextmanager
-def naming(source: str) -> Iterator[None]:
-    """Turn a failure to read `source` into one line that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise EbbtideError(f"{source}: {error.strerror or error}") from None
-    except Malformed as error:
-        raise EbbtideError(f"{source}: {error}") from None
 
 
 def text_of(data: bytes) -> str:

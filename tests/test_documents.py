@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from ebbtide import documents
-from ebbtide.documents import read_document
 from ebbtide.errors import EbbtideError
+from ebbtide.files import MAX_DOCUMENT_BYTES, read_document
 
 VALUE = {"address": "héllo:8086", "limits": [1, 2.5, True, None], "since": "2025-01-01T00:00:00Z"}
 YAML = "# note\naddress: héllo:8086\nlimits: [1, 2.5, true, null]\nsince: 2025-01-01T00:00:00Z\n"
@@ -68,7 +67,7 @@ LADDER = "a0: &a0 []\n" + "".join(f"a{i}: &a{i} [*a{i - 1}]\n" for i in range(1,
         pytest.param("[" * 100_000, "100 levels", id="very-deep-json"),
         pytest.param("a: café noir".encode("cp1252"), "save it as UTF-8", id="code-page"),
         pytest.param("a: 1\nb: \x01", "not YAML or JSON", id="binary"),
-        pytest.param("#" * (documents.MAX_DOCUMENT_BYTES + 1), "larger than 4 MiB", id="large"),
+        pytest.param("#" * (MAX_DOCUMENT_BYTES + 1), "larger than 4 MiB", id="large"),
     ],
 )
 def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(read, tmp_path, content, cause):

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from ebbtide.descheduler.sections import Count, Section
-from ebbtide.documents import Malformed, naming, parse_document, read_document
+from ebbtide.documents import Malformed, parse_document
+from ebbtide.files import naming, read_document
 from ebbtide.planner.rebalance.policy import (
     CRITICAL_PRIORITY,
     DEFAULT_PROTECTIONS,

@@ -11,9 +11,10 @@ from ebbtide.cluster import kinds
 from ebbtide.cluster.decoding import decode_items
 from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.documents import TOO_DEEP, Malformed, naming
+from ebbtide.documents import TOO_DEEP, Malformed
 from ebbtide.dumps import formats, sources
 from ebbtide.errors import EbbtideError
+from ebbtide.files import naming
 
 DUMP_COMMAND = (
     "kubectl get nodes,pods,pdb,ns,pc,rs,rc,sts,jobs,ds,pvc,pv,sc,"

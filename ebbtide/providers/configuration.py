@@ -2,13 +2,13 @@
 
 import configparser
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from ebbtide.documents import MAX_DOCUMENT_BYTES, Malformed, naming, read_document, text_of
+from ebbtide.documents import Malformed
 from ebbtide.errors import EbbtideError
+from ebbtide.files import naming, read_document, read_text
 from ebbtide.settings.spellings import group_bounds
 
 T = TypeVar("T")
@@ -29,13 +29,10 @@ def read_sections(path: str) -> dict[str, dict[str, str]]:
     parser = configparser.ConfigParser(
         strict=False, interpolation=None, allow_no_value=True, delimiters=("=",), inline_comment_prefixes=(";", "#")
     )
-    with naming(path), Path(path).open("rb") as stream:
-        data = stream.read(MAX_DOCUMENT_BYTES + 1)
-        if len(data) > MAX_DOCUMENT_BYTES:
-            raise Malformed(f"larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
+    with naming(path):
         try:
             # Go's reader ignores indentation, which to Python's continues a value.
-            parser.read_file(line.strip() for line in text_of(data).splitlines())
+            parser.read_file(line.strip() for line in read_text(path).splitlines())
         except configparser.Error:
             # The parser's message quotes the line, which may hold a token.
             raise Malformed("expected [sections] of KEY = VALUE lines") from None

@@ -8,7 +8,7 @@ import pytest
 
 from cli.plan_groups import NO_MAXIMUM, USUAL_LABELS, groups_by_label
 from ebbtide.cluster.objects import Node
-from ebbtide.documents import read_document
+from ebbtide.files import read_document
 from ebbtide.planner.reasons import Code
 from sandbox.manifests import GROUP_LABEL
 

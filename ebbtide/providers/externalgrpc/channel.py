@@ -7,8 +7,8 @@ from pathlib import Path
 import grpc
 import msgspec
 
-from ebbtide.documents import naming
 from ebbtide.errors import EbbtideError
+from ebbtide.files import naming
 from ebbtide.providers.configuration import read_config
 from ebbtide.providers.reads import warn_once
 from ebbtide.settings.spellings import go_duration
