@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ebbtide.documents import Malformed, text_of, yaml_documents
+from ebbtide.documents import Malformed, bad_json, text_of, yaml_documents
 
 Object = dict[str, Any]
 
@@ -19,9 +19,8 @@ _TABLE = re.compile(r"\s*(NAMESPACE|NAME)([ \t]+[A-Z]|\s*$)", re.MULTILINE)
 _DESCRIPTION = re.compile(r"\s*Name: {2,}")
 # `kubectl get -o yaml >> FILE` writes no separator. It takes the place of a line that says nothing more than the kind.
 _APPENDED_LIST = re.compile(r"^apiVersion: v1\r?\n(?=items:)", re.MULTILINE)
-_SPACE = re.compile(r"\s*")
-# All that can follow the place where the parser gave up, if the file just stops.
-_UNFINISHED_TOKEN = re.compile(r"[-+.\w\\]{0,20}\s*\Z")
+_NOT_SPACE = re.compile(r"\S")
+_JSON_SEPARATOR = re.compile(r"\s*(---\s*)?")
 # Kubernetes holds text in these, so `rack: 01`, `gpu: true` and `cpu: 0.10` keep their spelling.
 _TEXT_MAPS = frozenset(
     {"annotations", "data", "labels", "limits", "matchLabels", "nodeSelector", "overhead", "requests", "values"}
@@ -36,14 +35,13 @@ def documents_of(data: bytes) -> Iterator[Any]:
     if error := _ERROR.search(text):
         line = text.count("\n", 0, error.start()) + 1
         raise Malformed(f"line {line} is an error from kubectl, so objects may be missing: {error[0].strip()[:200]}")
-    start = _after_space(text, 0)
-    if start == len(text):
+    if not (first := _NOT_SPACE.search(text)):
         raise Malformed("empty; did the kubectl command fail?")
     if _TABLE.match(text):
         raise Malformed(f"a plain-text table, not objects; {_AS_OBJECTS}")
     if _DESCRIPTION.match(text):
         raise Malformed(f"the plain text of `kubectl describe`, not objects; {_AS_OBJECTS}")
-    return _json_documents(text, start) if text[start] in "{[" else _yaml_documents(text)
+    return _json_documents(text, first.start()) if first[0] in "{[" else _yaml_documents(text)
 
 
 def objects_in(document: Any, kind: str = "") -> Iterator[Object]:
@@ -53,7 +51,7 @@ def objects_in(document: Any, kind: str = "") -> Iterator[Object]:
             yield from objects_in(item, kind)
         return
     if not isinstance(document, dict):
-        raise Malformed(f"plain text, such as a table or a message, not objects; {_AS_OBJECTS}")
+        raise Malformed(f"truncated, or plain text such as a table or a message, not objects; {_AS_OBJECTS}")
     kind = document.get("kind") or kind
     if not kind or not isinstance(kind, str):
         raise Malformed("holds an object with no kind: it is truncated, or not from kubectl")
@@ -93,63 +91,39 @@ def _without_logs(data: bytes) -> bytes:
     return b"".join([*kept, data[position : sign_off.start() if sign_off else None]])
 
 
-def _after_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
 def _json_documents(text: str, position: int) -> Iterator[Any]:
     # Only quantities have fractions, and as text they stay exact.
     decoder = json.JSONDecoder(parse_float=str, parse_constant=str)
     while position < len(text):
         try:
             document, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno}"
-            if error.msg.startswith("Unterminated") or _UNFINISHED_TOKEN.match(text, error.pos):
-                raise Malformed(f"truncated: the JSON stops at {place}") from None
-            raise Malformed(f"{place}: invalid JSON: {error.msg}") from None
-        except ValueError:
-            raise Malformed("holds a number with too many digits") from None
+        except ValueError as error:
+            raise bad_json(error) from None
         yield document
-        position = _after_space(text, position)
-        if text.startswith("---", position):
-            position = _after_space(text, position + len("---"))
+        if separator := _JSON_SEPARATOR.match(text, position):
+            position = separator.end()
 
 
 def _yaml_documents(text: str) -> Iterator[Any]:
-    """YAML has no closing bracket, so a cut shows only in what the last document lacks."""
-    always: dict[str, set[str]] = {}
+    """YAML has no closing bracket, so a truncated file may parse. Only what its last object lacks gives it away."""
+    # By kind: which of the parts that kubectl writes last every object has had so far.
+    usual: dict[str, set[str]] = {}
     last = None
-    for document in yaml_documents(_APPENDED_LIST.sub("---\n", text), text_maps=_TEXT_MAPS):
-        if last is not None:
-            kind = str(_member(last, "kind"))
-            always[kind] = always.get(kind, _parts(last)) & _parts(last)
-            yield last
-        last = document
+    for last in yaml_documents(_APPENDED_LIST.sub("---\n", text), text_maps=_TEXT_MAPS):
+        yield last
+        kind = str(_member(last, "kind"))
+        parts = {part for part in ("spec", "status") if _member(last, part)}
+        missing = usual.setdefault(kind, parts) - parts
+        usual[kind] -= missing
     if last is None:
         raise Malformed("empty but for comments")
-    if isinstance(last, dict):
-        _check_whole(last, always.get(str(last.get("kind")), set()))
-    elif always and not isinstance(last, list):
-        raise Malformed("truncated: the last YAML document is only a few words")
-    yield last
-
-
-def _parts(document: Any) -> set[str]:
-    """Which of the parts that kubectl writes last an object has."""
-    return {part for part in ("spec", "status") if _member(document, part)}
-
-
-def _check_whole(document: Object, usual: set[str]) -> None:
-    kind = str(document.get("kind") or "")
+    if not isinstance(last, dict) or kind.endswith("List"):
+        return
     # kubectl sorts keys, so a list's kind follows its items.
-    if "items" in document and not kind.endswith("List"):
+    if "items" in last:
         raise Malformed("truncated: the YAML list stops before its `kind: List`")
-    if not kind.endswith("List") and "apiVersion" in document:
-        missing = sorted(usual - _parts(document))
-        # A key that follows the metadata shows a file that never had a name, such as a descheduler policy.
-        if not _member(document, "metadata", "name") and max(document) <= "metadata":
-            missing = ["name"]
-        if missing:
-            raise Malformed(f"truncated: the last YAML document has no {missing[0]}")
+    # A key that sorts after the metadata shows a file that never had a name, such as a descheduler policy.
+    if not _member(last, "metadata", "name") and max(last) <= "metadata":
+        missing = {"name"}
+    if missing and "apiVersion" in last:
+        raise Malformed(f"truncated: the last YAML document has no {min(missing)}")

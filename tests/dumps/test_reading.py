@@ -177,7 +177,7 @@ FAULTS = {
     "server's error": (as_json({"kind": "Status", "message": "pods is forbidden"}), "pods is forbidden"),
     "one page": (as_json(typed("Pod", PODS, **{"continue": "abc"})), "only one page"),
     "cut in logs": (FORMS["json with logs"][:-30], "truncated in the logs"),
-    "broken": (FORMS["json list"].replace('"items":', '"items"'), "line 3, column 13: invalid JSON"),
+    "broken": (FORMS["json list"].replace('"items":', '"items"'), "line 3, column 13: invalid or truncated JSON"),
     "no pods": (as_json(listed(NODES)), "no Pod at all"),
     "no nodes": (as_json(listed(PODS)), "no Node at all"),
     "empty list": (as_json(listed([])), "no Pod at all"),
