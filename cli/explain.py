@@ -92,9 +92,7 @@ def _explain_node(screen: Screen, preview: Preview, verdict: Verdict) -> None:
         for pod, to in other.moves
         if to == name
     ]
-    if arriving:
-        screen.heading(f"It would take {counted(len(arriving), 'pod')} from nodes that go")
-        screen.table(["pod", "from"], arriving, indent=2)
+    screen.section(f"It would take {counted(len(arriving), 'pod')} from nodes that go", ["pod", "from"], arriving)
 
 
 def _group(preview: Preview, verdict: Verdict) -> str:

@@ -98,6 +98,12 @@ class Screen:
         self.line()
         self.line(Styled(text, "bold"))
 
+    def section(self, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+        """A heading and an indented table, or nothing if there are no rows."""
+        if rows:
+            self.heading(title)
+            self.table(headers, rows, indent=2)
+
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, indent: int = 0) -> None:
         """Columns as kubectl prints them, numbers to the right. Only the last wraps. `headers` may be empty."""
         # Rich's own tables cut long names short, and take seconds to lay out thousands of rows.

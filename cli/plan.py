@@ -118,9 +118,7 @@ def _show_rebalancing(screen: Screen, plan: Plan) -> None:
 
 
 def _section(screen: Screen, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-    if rows:
-        screen.heading(title)
-        screen.table(headers, rows[:_MOST_ROWS], indent=2)
+    screen.section(title, headers, rows[:_MOST_ROWS])
     if len(rows) > _MOST_ROWS:
         screen.line(f"and {len(rows) - _MOST_ROWS:,} more; `-o json` has them all", indent=2)
 

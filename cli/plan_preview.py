@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from cli import output
+from cli.operators import options
 from cli.plan_groups import USUAL_LABELS, groups_by_label
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.descheduler.policy_file import read_policy
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY",
         help="label whose value names a node's group; repeats (default: those of EKS, GKE, AKS, kOps and Karpenter)",
     )
-    parser.add_argument("-o", "--output", choices=("table", "json"), default="table", help="default: table")
+    options.add_output(parser)
 
 
 def read_cluster(arguments: argparse.Namespace, settings: Settings) -> Snapshot:

@@ -9,7 +9,7 @@ from models import actions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("node", type=options.node_name, metavar="NODE")
+    parser.add_argument("node", type=options.name_of("node"), metavar="NODE")
     options.add_signature(parser)
 
 

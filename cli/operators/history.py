@@ -6,6 +6,7 @@ import dataclasses
 from cli import output
 from cli.operators import options, times, views
 from cli.operators.opening import open_database
+from cli.operators.options import name_of
 from cli.output import Cell, Screen
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
@@ -18,10 +19,12 @@ _OPTIONAL = ("node", "group", "pod", "by")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--node", type=options.node_name, metavar="NAME")
+    add("--node", type=name_of("node"), metavar="NAME")
     add("--group", type=options.words, metavar="ID")
     add("--pod", type=_pod, metavar="[NAMESPACE/]NAME", help="its evictions and scale-ups; a final * matches any rest")
-    add("-n", "--namespace", type=_namespace, metavar="NAME", help="the same, for all the pods of a namespace")
+    add(
+        "-n", "--namespace", type=name_of("namespace"), metavar="NAME", help="the same, for all the pods of a namespace"
+    )
     add("--state", type=_states, action="extend", default=[], metavar="STATE", help="repeats, or a list with commas")
     add("--since", type=times.moment, metavar="TIME", help="an age (12h, 30d), a UTC date, or a time with its zone")
     add("--until", type=times.moment, metavar="TIME", help="likewise; a date means the start of that day")
@@ -35,16 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _pod(text: str) -> tuple[str, str]:
-    # `kubectl get pods -o name` puts that in front.
-    text = options.words(text).removeprefix("pod/")
+    text = name_of("pod")(text)
     namespace, slash, name = text.rpartition("/")
     if not name or (slash and not namespace) or "/" in namespace or "*" in namespace + name[:-1] or text == "*":
         raise argparse.ArgumentTypeError("expected NAME or NAMESPACE/NAME, where the name may end in *")
     return namespace, name
-
-
-def _namespace(text: str) -> str:
-    return options.words(text.strip().removeprefix("namespace/"))
 
 
 def _states(text: str) -> list[str]:

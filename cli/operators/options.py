@@ -1,8 +1,9 @@
-"""Options that several operator commands take."""
+"""Options that several commands take."""
 
 import argparse
 import getpass
 import os
+from collections.abc import Callable
 
 _LONGEST = 2000
 
@@ -15,9 +16,9 @@ def words(text: str) -> str:
     return text
 
 
-def node_name(text: str) -> str:
-    """Also as `kubectl get nodes -o name` prints it."""
-    return words(text.strip().removeprefix("node/"))
+def name_of(kind: str) -> Callable[[str], str]:
+    """Reads an object's name, bare or as `kubectl get -o name` prints it: KIND/NAME."""
+    return lambda text: words(text.strip().removeprefix(f"{kind}/"))
 
 
 def add_output(parser: argparse.ArgumentParser, *more: str) -> None:

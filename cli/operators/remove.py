@@ -16,7 +16,7 @@ _LONGEST_WAIT = 90.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("node", type=options.node_name, metavar="NODE")
+    parser.add_argument("node", type=options.name_of("node"), metavar="NODE")
     options.add_signature(parser)
 
 

@@ -75,8 +75,7 @@ def _show(found: Timeline, now: float) -> None:
     steps = sorted(_steps(found), key=lambda step: step[0])
     screen.table([], [[stamp(at), what, detail] for at, what, detail in steps], indent=2)
     if row.dry_run and row.moves:
-        screen.heading("Pods that would move")
-        screen.table([], [[move] for move in sorted(row.moves.values())], indent=2)
+        screen.section("Pods that would move", [], [[move] for move in sorted(row.moves.values())])
     views.show_attempts(screen, "Other deletions of this node", found.others)
 
 

@@ -1,7 +1,6 @@
 """`ebbtide status`: the last loop, the groups, the work in flight and what it waits for, and recent trouble."""
 
 import argparse
-from collections.abc import Sequence
 
 from cli import output
 from cli.operators import changes, options, views
@@ -110,12 +109,6 @@ def _as_json(seen: Overview) -> dict[str, object]:
     }
 
 
-def _section(screen: Screen, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-    if rows:
-        screen.heading(title)
-        screen.table(headers, rows, indent=2)
-
-
 def _show_loops(screen: Screen, seen: Overview) -> None:
     if not seen.loops:
         screen.line(
@@ -154,9 +147,9 @@ def _show_groups(screen: Screen, seen: Overview) -> None:
         [g.id, g.min_size, g.target_size, g.max_size, g.health.ready, g.health.unready, g.unneeded, _remark(seen, g)]
         for g in seen.report.groups
     ]
-    _section(screen, "Groups", ["group", "min", "target", "max", "ready", "unready", "unneeded", ""], rows)
+    screen.section("Groups", ["group", "min", "target", "max", "ready", "unready", "unneeded", ""], rows)
     rows = [[group or "all", cause, span(ends - seen.now)] for group, cause, ends in _cooldowns(seen)]
-    _section(screen, "Cooldowns", ["group", "after", "left"], rows)
+    screen.section("Cooldowns", ["group", "after", "left"], rows)
 
 
 def _remark(seen: Overview, group: GroupReport) -> Styled:
@@ -178,7 +171,7 @@ def _show_work(screen: Screen, seen: Overview) -> None:
         ]
         for row in seen.deletions
     ]
-    _section(screen, "Deletions in flight", ["id", "node", "group", "state", "for", "waits for"], rows)
+    screen.section("Deletions in flight", ["id", "node", "group", "state", "for", "waits for"], rows)
     if any(row.state is State.STUCK for row in seen.deletions):
         screen.line("Look a stuck one's instance up in the cloud, then see `ebbtide resolve --help`.", indent=2)
     rows = [
@@ -188,9 +181,9 @@ def _show_work(screen: Screen, seen: Overview) -> None:
         ]
         for row in seen.scale_ups
     ]
-    _section(screen, "Scale-ups in flight", ["id", "group", "adds", "state", "age", "waits for"], rows)
+    screen.section("Scale-ups in flight", ["id", "group", "adds", "state", "age", "waits for"], rows)
     rows = [[row.target, row.actor, span(seen.now - row.at), row.result or "no answer yet"] for row in seen.requests]
-    _section(screen, "Requests to remove a node", ["node", "by", "age", "answer"], rows)
+    screen.section("Requests to remove a node", ["node", "by", "age", "answer"], rows)
     if not (seen.deletions or seen.scale_ups or seen.requests):
         screen.heading("No deletion or scale-up is in flight.")
 
@@ -203,6 +196,6 @@ def _show_recent(screen: Screen, seen: Overview) -> None:
         ]
         for row in seen.rebalancing
     ]
-    _section(screen, "Recent rebalancing", ["time", "pod", "node", "state", "why"], rows)
+    screen.section("Recent rebalancing", ["time", "pod", "node", "state", "why"], rows)
     rows = [[stamp(row.at), row.node_name or row.node_group, row.step, row.attempt, row.error] for row in seen.failures]
-    _section(screen, "Recent failures", ["time", "node or group", "step", "attempt", "error"], rows)
+    screen.section("Recent failures", ["time", "node or group", "step", "attempt", "error"], rows)

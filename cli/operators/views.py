@@ -67,10 +67,8 @@ def failure_json(row: Failure) -> dict[str, object]:
 
 
 def show_attempts(screen: Screen, title: str, rows: Sequence[Deletion]) -> None:
-    if rows:
-        screen.heading(title)
     cells = [
         (row.id, stamp(row.created_at), state(row.state, dry_run=row.dry_run), row.outcome or waiting_for(row))
         for row in rows
     ]
-    screen.table(["id", "began", "state", "outcome, or what it waits for"], cells, indent=2)
+    screen.section(title, ["id", "began", "state", "outcome, or what it waits for"], cells)
