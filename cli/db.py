@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _cutoff(text: str) -> times.Moment:
-    # Whoever means months would lose nearly everything.
+    # To Go, 6m is six minutes. Someone who means six months would prune nearly everything.
     if bare := re.fullmatch(r"([0-9.]{1,9})m", text.strip()):
         raise argparse.ArgumentTypeError(f"{bare[0]} could be minutes or months: write {bare[0]}0s, or days, as in 90d")
     return times.moment(text)

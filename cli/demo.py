@@ -26,7 +26,7 @@ _LOG_LINES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none, and no setting reaches it: it touches only its own cluster."""
+    """The demo has no options and ignores the settings, so that it touches only its own cluster."""
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def _record_of(node: Node, settings: Settings) -> "NodeRecord | None":
-    """What an installation knows of the node. Without one, the explanation stands as it is."""
+    """What an installation knows of the node. None if there is no database to ask."""
     try:
         if missing_file(settings) and not settings.database_url:
             return None
@@ -125,7 +125,7 @@ def _show_pods(screen: Screen, verdict: Verdict, pods: Sequence[Pod]) -> None:
 
 
 def _fate(pod: Pod, verdict: Verdict) -> str:
-    """Of a pod that is given no new node."""
+    """What happens to a pod for which the plan names no other node."""
     if pod.shape.is_daemon:
         return "(ends with the node: a DaemonSet's)"
     if pod.shape.is_mirror:

@@ -20,6 +20,8 @@ from ebbtide.settings import Settings
 
 @dataclass(frozen=True)
 class Preview:
+    """A plan that is only shown, with the cluster and the node groups that it was made from."""
+
     snapshot: Snapshot
     node_groups: NodeGroups
     plan: Plan
@@ -47,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_cluster(arguments: argparse.Namespace, settings: Settings) -> Snapshot:
-    # The process is short and makes few cycles, and collecting would walk every pod again and again.
+    # The process is short and makes few reference cycles, and the collector would walk every pod again and again.
     gc.disable()
     if not arguments.dumps:
         from ebbtide.cluster.cache import read_snapshot

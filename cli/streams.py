@@ -13,7 +13,7 @@ _STDOUT = 1
 
 
 class _Output(io.FileIO):
-    """It raises no OSError, which argparse would swallow and Rich would answer in its own way."""
+    """Exits when a write fails, because argparse would swallow an OSError and Rich would handle it its own way."""
 
     def write(self, data: "ReadableBuffer", /) -> int:
         try:

@@ -19,6 +19,8 @@ CHANNEL = "conda-forge"
 
 @dataclass(frozen=True)
 class Package:
+    """A conda-forge package, and the programs that it provides."""
+
     name: str
     version: str
     programs: tuple[str, ...]
@@ -56,7 +58,7 @@ def find_program(name: str, *, under: Path | None = None) -> Path:
 
 
 def _ensure_installed(package: Package, prefix: Path) -> None:
-    # A conda prefix has its own path written into it, so it can't be built aside and renamed. The mark comes last.
+    # A conda prefix has its own path written into it, so it can't be built aside and renamed. This is written last.
     mark = prefix / ".complete"
 
     def complete() -> bool:

@@ -1,4 +1,4 @@
-"""`ebbtide cancel`: call off a deletion that the cloud has not been told of, or a request for one."""
+"""`ebbtide cancel`: cancel a deletion that the cloud has not been told of, or a request for one."""
 
 import argparse
 

@@ -13,7 +13,7 @@ from models.tables import OperatorAction
 
 
 def signature(arguments: argparse.Namespace, settings: Settings) -> Signature:
-    # Every command takes the settings, and whoever adds this one expects nothing to happen.
+    # Every command accepts --dry-run, and whoever gives it expects nothing to change.
     if settings.dry_run:
         raise EbbtideError("this command has no dry run, so nothing was done; to run it, give --dry-run=false")
     return Signature(arguments.by, arguments.reason or "")

@@ -1,4 +1,4 @@
-"""The checks of `ebbtide doctor`. They only read, and each goes on as far as the others' problems let it."""
+"""The checks of `ebbtide doctor`. They only read, and one that fails does not stop the others."""
 
 import dataclasses
 from collections import defaultdict
@@ -30,6 +30,8 @@ _NO_CLUSTER = Finding(Status.SKIPPED, "the cluster cannot be reached")
 
 
 class Checkup:
+    """Runs the checks in order, and keeps the connections that earlier ones made for the later ones."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # What the checks so far have found to work.
@@ -153,7 +155,7 @@ class Checkup:
         else:
             found.append(Finding(Status.SKIPPED, "the cloud cannot be read"))
         for finding in found or [Finding(Status.OK, "nothing else is seen to scale these groups")]:
-            # Beside another autoscaler is where a dry run belongs.
+            # A dry run is meant to run beside another autoscaler.
             is_expected = settings.dry_run and finding.status is Status.PROBLEM
             yield dataclasses.replace(finding, status=Status.NOTE) if is_expected else finding
 

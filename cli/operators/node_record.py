@@ -14,11 +14,13 @@ from models.tables import Deletion
 
 @dataclass(frozen=True)
 class NodeRecord:
+    """What the database holds about one node."""
+
     now: float
     planned_at: float | None
     # What the loop last made of the node, by its own flags and groups.
     report: NodeReport | None
-    # What it follows, and when it ends.
+    # What started the scale-down cooldown, and when it ends.
     cooldown: tuple[str, float] | None
     attempts: list[Deletion]
 

@@ -1,4 +1,4 @@
-"""`ebbtide remove`: ask the loop to retire a node, whatever its utilization, and print its answer."""
+"""`ebbtide remove`: ask the loop to remove a node, whatever its utilization, and print its answer."""
 
 import argparse
 import time

@@ -43,7 +43,7 @@ def lease(client: Client, settings: Settings, own_holder: str) -> Iterator[Findi
 
 
 def deployments(client: Client, settings: Settings) -> Iterator[Finding]:
-    """Found through their ReplicaSets, which ebbtide may list anyway."""
+    """Other autoscalers' Deployments, found through their ReplicaSets, which ebbtide may list anyway."""
     found = {}
     for replica_set in _running_replica_sets(client):
         metadata = replica_set["metadata"]

@@ -66,7 +66,7 @@ def stamp(at: float) -> str:
 
 
 def exact(at: float | None) -> str | None:
-    """For JSON and CSV."""
+    """A time to the millisecond, for JSON and CSV."""
     if at is None:
         return None
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

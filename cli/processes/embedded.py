@@ -13,7 +13,7 @@ from ebbtide.programs import find_program
 from ebbtide.settings import Settings
 from ebbtide.settings.locations import redis_socket, state_dir
 
-# The children of a supervisor that was just killed take a moment to follow it.
+# The children of a supervisor that was just killed hold the lock for a moment longer.
 _LOCK_PATIENCE = 3.0
 
 
@@ -46,7 +46,7 @@ def _try_lock(lock: int) -> bool:
 
 
 class EmbeddedRedis:
-    """A real server with no TCP port and no persistence: SQL is the truth, so it may come back empty."""
+    """A real server with no TCP port and no persistence: all state is in SQL, so it may restart empty."""
 
     def __init__(self, settings: Settings, lock: int) -> None:
         self._socket = redis_socket(settings)

@@ -29,7 +29,7 @@ def touch_on(celery_signal: Any, path: Path | None) -> None:
     if path is None:
         return
     try:
-        # Proves that it can be written, and leaves no beat that was not earned.
+        # Proves that it can be written, and leaves no file that a health check would take for a heartbeat.
         path.touch()
         path.unlink()
     except OSError as error:

@@ -34,11 +34,13 @@ _LONGEST_COMPLAINT = 4096
 
 
 class _StopRequestedError(Exception):
-    pass
+    """A stop signal came. It unwinds the `with` block of the Supervisor."""
 
 
 @dataclass(eq=False)
 class Child:
+    """A supervised process: what it runs, and how its latest run went."""
+
     # What `ps` and the log call it.
     title: str
     work: Callable[[], object]

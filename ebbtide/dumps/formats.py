@@ -17,7 +17,7 @@ _WARNING = re.compile(r"^(Warning: |[IW]\d{4} \d\d:).*", re.MULTILINE)
 _ERROR = re.compile(r"^(Error from server|error: |Unable to connect to the server|E\d{4} \d\d:).*", re.MULTILINE)
 _TABLE = re.compile(r"\s*(NAMESPACE|NAME)([ \t]+[A-Z]|\s*$)", re.MULTILINE)
 _DESCRIPTION = re.compile(r"\s*Name: {2,}")
-# `kubectl get -o yaml >> FILE` writes no separator. It takes the place of a line that says nothing more than the kind.
+# `kubectl get -o yaml >> FILE` writes no `---`. One replaces this line of each list, so line numbers stay right.
 _APPENDED_LIST = re.compile(r"^apiVersion: v1\r?\n(?=items:)", re.MULTILINE)
 _NOT_SPACE = re.compile(r"\S")
 _JSON_SEPARATOR = re.compile(r"\s*(---\s*)?")

@@ -20,7 +20,7 @@ DUMP_COMMAND = (
     "kubectl get nodes,pods,pdb,ns,pc,rs,rc,sts,jobs,ds,pvc,pv,sc,"
     "csinodes,csidrivers,csistoragecapacities,volumeattachments -A -o json"
 )
-# A list's own metadata lies within this many bytes of one of its ends.
+# A list's own metadata, where one page of a longer list has `continue`, lies within this many bytes of an end.
 _EDGE_BYTES = 4096
 
 _Found = dict[kinds.Kind, dict[str, Any]]
@@ -28,6 +28,8 @@ _Found = dict[kinds.Kind, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Dump:
+    """The cluster that the files describe, and warnings about what they seem to lack."""
+
     snapshot: Snapshot
     warnings: list[str]
 
@@ -56,7 +58,7 @@ def _title(path: str) -> str:
 def _decoded(data: bytes) -> _Found:
     try:
         if b'"continue"' not in data[:_EDGE_BYTES] + data[-_EDGE_BYTES:]:
-            # One JSON list needs no other pass. Whatever else it is, the longer way reads it or names the fault.
+            # One JSON list needs no other pass. For anything else, the slower path below reads it or names the fault.
             with suppress(ValueError):
                 if found := decode_items(data):
                     return found

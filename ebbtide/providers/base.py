@@ -25,9 +25,11 @@ class InstanceState(StrEnum):
 
 @dataclass(frozen=True)
 class Instance:
+    """A machine of a node group, as the cloud lists it. It may have no Node yet."""
+
     id: str
     state: InstanceState = InstanceState.RUNNING
-    # Why it could not be created.
+    # Why the cloud could not create it.
     error: str = ""
 
 
@@ -48,6 +50,8 @@ class GroupOptions:
 
 @dataclass(frozen=True)
 class Group:
+    """A node group, as the cloud reported it at one moment."""
+
     id: str
     min_size: int
     max_size: int
@@ -94,17 +98,19 @@ class Target:
     node: Node | None = None
 
 
-# Called directly before each changing request leaves, after credentials and throttling. It raises if the request
-# may no longer be sent, and a provider lets that exception through untouched.
+# The send guard: called directly before each changing request leaves, after credentials and throttling. It raises if
+# the request may no longer be sent, and a provider lets that exception through untouched.
 Guard = Callable[[], None]
 
 
 class Provider(Protocol):
+    """Reads and resizes the node groups of one cloud."""
+
     # The most instances that one `delete` takes.
     max_batch: int
-    # The longest that a changing request takes, from its permit to its reply or time-out.
+    # The longest that a changing request takes, from its send guard to its reply or time-out.
     call_seconds: float
-    # How long after that it may still take effect, or be missing from reads.
+    # The settling time: how long after that it may still take effect, or be missing from reads.
     settle_seconds: float
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
@@ -135,7 +141,7 @@ class Provider(Protocol):
 
 @runtime_checkable
 class MarksInstances(Protocol):
-    """A provider whose `delete` marks instances first, and leaves the marks behind if it is cut short."""
+    """A provider whose `delete` first marks instances for deletion, and leaves them marked if it is cut short."""
 
     def unmark(self, group_id: str, instance_ids: Sequence[str], guard: Guard) -> None:
-        """Clear our marks from instances that stay. Called only once the last `delete` of them has settled."""
+        """Unmark instances that stay. Called only once the settling time of their last `delete` has passed."""

@@ -14,7 +14,7 @@ def one_line(text: object) -> str:
 
 
 def still_to_delete(group: Group, targets: Sequence[Target], limit: int) -> tuple[list[Target], dict[str, str]]:
-    """The targets to send, and an error for each that the group lacks. One that is already going is neither."""
+    """The targets to send, and an error for each that the group lacks. Those already being deleted are skipped."""
     if len(targets) > limit:
         raise Refused(f"one call deletes at most {limit} instances of {group.id}, not {len(targets)}")
     wanted: dict[str, Target] = {}
@@ -42,7 +42,7 @@ def check_unchanged(group: Group, size_now: int) -> None:
 
 
 class Calls(threading.local):
-    """Turns an SDK's errors into ours, and lets one request of a change leave.
+    """Turns an SDK's errors into ours, and lets a change send only one request, after its send guard.
 
     The SDK must call `admit` once it has credentials, directly before it sends anything.
     """

@@ -1,4 +1,4 @@
-"""What people write on a group, in tags, annotations or metadata: its bounds, its options and its nodes' looks."""
+"""What people write on a group, in tags, annotations or metadata: its bounds, its options and its node template."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -67,7 +67,7 @@ def resources(group_id: str, quantities: Mapping[str, str]) -> Resources:
 
 
 def taint(group_id: str, key: str, text: str) -> Taint:
-    """From ``VALUE:EFFECT``. Leaving out a misspelt taint would buy nodes for pods that cannot use them."""
+    """From ``VALUE:EFFECT``. Leaving out a misspelt taint would add nodes for pods that cannot use them."""
     value, _, effect = text.strip().rpartition(":")
     if not key or effect not in _EFFECTS:
         raise ProviderError(f"the taint {key!r} of {group_id} is {text!r}: expected VALUE:{' or '.join(_EFFECTS)}")

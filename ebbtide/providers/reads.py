@@ -1,4 +1,4 @@
-"""Reading many groups: side by side, each failing alone, and seldom."""
+"""Reading many node groups: in parallel, through a cache, and so that one group's failure spares the others."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ _READERS = 8
 
 
 class Cache(Generic[K, V]):
-    """Answers by key. A failure is kept briefly too, so that a throttled cloud is not asked all the more."""
+    """Caches what `load` returns. A failure is kept briefly too, so that a throttled cloud is not asked more."""
 
     def __init__(
         self, load: Callable[[K], V], seconds: float | Callable[[V], float], clock: Callable[[], float] = time.monotonic
@@ -61,7 +61,7 @@ class Cache(Generic[K, V]):
 def group_cache(
     load: Callable[[], list[Group]], clock: Callable[[], float] = time.monotonic
 ) -> Cache[None, list[Group]]:
-    """A list that lasts a minute, or a few seconds while some group is changing."""
+    """Caches the list of groups for a minute, or for a few seconds while some group is changing."""
     return Cache(
         lambda _: load(), lambda groups: _QUIET_SECONDS if all(map(_is_quiet, groups)) else _BUSY_SECONDS, clock
     )

@@ -17,9 +17,11 @@ Kind = Literal["bool", "int", "count", "float", "ratio", "duration", "text", "li
 
 @dataclass(frozen=True)
 class Flag:
+    """How a setting is spelled and described."""
+
     kind: Kind
     help: str
-    # A local setting belongs to one process. All others are policy: the loop stores them, and workers obey those.
+    # A local setting belongs to one process. The loop stores all others in the leader config, which workers obey.
     local: bool = False
     secret: bool = False
     aliases: tuple[str, ...] = ()
@@ -31,6 +33,8 @@ def flag(default: T, kind: Kind, help: str, **options: Any) -> T:
 
 @dataclass(frozen=True)
 class Settings:
+    """The value of every setting, from flags, variables and defaults."""
+
     # Connections
     kubeconfig: str = flag("", "text", "Kubeconfig file; else KUBECONFIG, the pod's own account, ~/.kube", local=True)
     kubernetes: str = flag("", "text", "API server address, in place of the kubeconfig's", local=True)
@@ -102,7 +106,7 @@ class Settings:
     )
     max_node_deletion_time: float = flag(15 * MINUTE, "duration", "Wait for an instance to go before it is stuck")
 
-    # Growing
+    # Scale-up
     max_nodes_total: int = flag(0, "count", "Most nodes in the cluster; 0 is no limit")
     max_nodes_per_scaleup: int = flag(1000, "count", "Most nodes in one increase")
     cores_total: tuple[int, int] = flag((0, 320000), "range", "Fewest and most cores in the cluster")
@@ -126,7 +130,7 @@ class Settings:
     policy_config_file: str = flag("", "text", "A descheduler v1alpha2 policy; turns rebalancing on", local=True)
     descheduling_interval: float = flag(5 * MINUTE, "duration", "Time between rounds of rebalancing")
 
-    # Signals
+    # Observability
     address: str = flag(":8085", "text", "Where the loop serves /metrics and /health-check", local=True)
     write_status_configmap: bool = flag(True, "bool", "Write the status ConfigMap")
     status_config_map_name: str = flag("cluster-autoscaler-status", "text", "Name of the status ConfigMap")
@@ -142,7 +146,7 @@ class Settings:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if not f.metadata["flag"].local}
 
     def with_policy(self, stored: Mapping[str, Any]) -> "Settings":
-        """These local settings under a policy read back from JSON. A newer loop may have stored keys unknown here."""
+        """These local settings with the others from the leader config, where a newer loop may store unknown keys."""
         return dataclasses.replace(self, **{name: _tuples(stored[name]) for name in self.policy() if name in stored})
 
 

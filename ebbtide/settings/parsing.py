@@ -25,6 +25,8 @@ _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP
 
 @dataclass(frozen=True)
 class Given:
+    """One flag or variable, with its value still as text."""
+
     name: str
     text: str
     # How the user spelled it, for messages: --scan-interval or EBBTIDE_SCAN_INTERVAL.
@@ -33,6 +35,8 @@ class Given:
 
 @dataclass(frozen=True)
 class Reading:
+    """The settings that were read, and the notes to log about them."""
+
     settings: Settings
     # One line for each thing that was given and has no effect.
     notes: tuple[str, ...]
@@ -54,7 +58,7 @@ def read_settings(flags: Sequence[Given], environ: Mapping[str, str]) -> Reading
         name, value = _ALIASES.get(each.name, each.name), _value(each)
         values[name] = values.get(name, ()) + value if KINDS[name] == "list" else value
         sources[name] = each.source
-    # As in the last releases that had the flag; dropping it would lift a limit that somebody chose.
+    # As in the last Cluster Autoscaler that had this flag. Ignoring it would lift a limit that somebody chose.
     if "max-empty-bulk-delete" in values and "max-scale-down-parallelism" not in values:
         values["max-scale-down-parallelism"] = values.pop("max-empty-bulk-delete")
     notes += [_accept_foreign(name, value, sources[name]) for name, value in values.items() if name not in FLAGS]

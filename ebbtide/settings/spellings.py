@@ -114,7 +114,7 @@ def _tiers(text: str) -> tuple[tuple[int, int], ...]:
 
 
 def _list(text: str) -> tuple[str, ...]:
-    # Commas and spaces both occur inside items (discovery specs, AWS tags), so only a line break can part them.
+    # Commas and spaces both occur inside items (discovery specs, AWS tags), so only a line break can separate them.
     return tuple(_text(line.strip()) for line in text.split("\n") if line.strip())
 
 

@@ -26,6 +26,8 @@ _STATES = {"Pending": InstanceState.CREATING, "Terminating": InstanceState.DELET
 
 
 class Aws:
+    """The provider whose node groups are Auto Scaling groups."""
+
     max_batch = 100
     # The time-out for connecting applies once more to the TLS handshake.
     call_seconds = 2.0 * CONNECT_SECONDS + REPLY_SECONDS

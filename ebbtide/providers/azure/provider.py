@@ -1,4 +1,4 @@
-"""Azure virtual machine scale sets, in uniform orchestration. Their models are read as the JSON that they wrap."""
+"""Azure virtual machine scale sets, in uniform orchestration. The SDK's models are read as plain JSON."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,6 +34,8 @@ def _is_refusal(error: Exception) -> bool:
 
 
 class Azure:
+    """The provider whose node groups are the scale sets of one resource group."""
+
     # The most that a scale set holds.
     max_batch = 1000
     # The time-out for connecting applies once more to the TLS handshake.
@@ -131,7 +133,7 @@ class Azure:
         return found
 
     def _autoscale_settings(self) -> list[Resource]:
-        """Those that this identity may see: the permission is optional."""
+        """The Azure autoscale settings that this identity may see: the permission is optional."""
         scope = f"/subscriptions/{self._account.subscription_id}/resourceGroups/{self._account.resource_group}"
         url = f"{scope}/providers/Microsoft.Insights/autoscalesettings?api-version=2022-10-01"
         settings: list[Resource] = []
@@ -196,7 +198,7 @@ class Azure:
             instances = by_key(_instance(machine.as_dict()) for machine in pages)
         options = declarations.group_options(name, declarations.under(f"{TAG}autoscaling-options_", tags))
         group = Group(name, low, high, scale_set["sku"]["capacity"], instances, options)
-        # The capacity may go on counting instances that are being deleted, and no minimum may rest on those.
+        # The capacity may go on counting instances that are being deleted, which must not count towards the minimum.
         counted = min(len(instances), group.target_size) - group.live
         group = replace(group, target_size=group.target_size - max(counted, 0))
         if properties.get("provisioningState") == "Failed" and group.live < group.target_size:

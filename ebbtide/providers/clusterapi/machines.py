@@ -1,8 +1,9 @@
 """A group's Machines, and what Cluster API's controller is about to do with them.
 
-The controller removes as many Machines as exceed `replicas`, marked ones first. So a mark alone removes nothing, and a
-lowering without enough marks removes a Machine that nobody drained. Nothing here is remembered between calls: whether a
-lowering landed shows in the count of Machines, which no crash or lost reply can put out of step.
+The controller removes as many Machines as exceed `replicas`, starting with those that are marked with the annotation
+`delete-machine`. So marking alone removes nothing, and lowering `replicas` with too few marked removes a Machine that
+nobody drained. Nothing here is remembered between calls: whether `replicas` was lowered shows in the count of Machines,
+which no crash or lost reply can put out of step.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from ebbtide.providers.base import Instance, InstanceState, ProviderError, Refus
 from ebbtide.providers.calls import one_line
 from ebbtide.providers.clusterapi.resources import POOL, Object
 
-# How the value of a mark starts, if it is ours.
+# How the value of a delete-machine annotation starts, if ebbtide set it.
 OWN_MARK = "ebbtide"
 
 
@@ -30,6 +31,8 @@ def _is_unhealthy(machine: Object) -> bool:
 
 @dataclass(frozen=True)
 class Machines:
+    """One MachineDeployment, MachineSet or MachinePool (`owner`) with its Machines, as read at one moment."""
+
     owner: Object
     # The MachineSets of a MachineDeployment.
     sets: list[Object]

@@ -27,7 +27,9 @@ _CONTROLLER_LOOKS, _CONTROLLER_PAUSE = 10, 0.3
 
 
 class ClusterApi:
-    # Each costs a request to mark it, and all must leave within the seconds that a permit lasts.
+    """The provider that scales through Cluster API's objects in the management cluster."""
+
+    # Marking takes a request for each Machine, and all must leave in the few seconds that the send guard allows.
     max_batch = 20
     call_seconds = REQUEST_SECONDS
     # The server drops a request when its time-out passes, but starts that clock after we start ours.
@@ -102,7 +104,7 @@ class ClusterApi:
         ]
 
     def _at_rest(self, group: Group) -> Machines:
-        """The group once the controller has acted on the last lowering, which a change before then could undo."""
+        """Read the group, once the controller has acted on the last lowering of `replicas`: a change could undo it."""
         for _ in range(_CONTROLLER_LOOKS):
             machines = self._machines_of(group.id)
             check_unchanged(group, machines.replicas)
@@ -134,7 +136,7 @@ class ClusterApi:
             for machine in marked:
                 self._api.annotate(machine, machines.mark, None, guard)
         except Refused as error:
-            # Someone else's lowering may have taken the Machine, so the caller must look again.
+            # Someone else's lowering may have taken the Machine, so the caller must read the group again.
             raise ProviderError(f"{machines.owner.id} was not lowered, but a mark remains: {error}") from error
 
     def _list(self) -> list[Group]:

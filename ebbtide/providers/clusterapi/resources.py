@@ -57,6 +57,8 @@ class Spec(Struct, rename="camel"):
 
 
 class Object(Struct, rename="camel"):
+    """A MachineDeployment, MachineSet, MachinePool or Machine."""
+
     metadata: Metadata
     kind: str = ""
     api_version: str = ""
@@ -87,6 +89,8 @@ class _ApiGroup(Struct, rename="camel"):
 
 
 class Api:
+    """Reads and patches Cluster API's objects, in the API version that the server prefers."""
+
     def __init__(self, client: Callable[[], Client]) -> None:
         self.group = os.environ.get("CAPI_GROUP") or "cluster.x-k8s.io"
         self._pinned = os.environ.get("CAPI_VERSION")

@@ -23,10 +23,12 @@ _UNIMPLEMENTED_SECONDS = 600.0
 
 
 class _Unimplemented(Refused):
-    pass
+    """The server lacks this method."""
 
 
 class ExternalGrpc:
+    """The provider that forwards each call to a gRPC server."""
+
     # The protocol sets no limit, but a server takes 4 MiB by default, and each node carries its labels and annotations.
     max_batch = 500
     settle_seconds = 5.0

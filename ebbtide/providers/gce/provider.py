@@ -57,8 +57,10 @@ class _Address:
 
 
 class Gce:
+    """The provider whose node groups are zonal managed instance groups."""
+
     max_batch = 1000
-    # The time-out applies apart to connecting and to the reply, of the request and of the last look at its operation.
+    # Four time-outs: connecting and the reply, both for the request and for the last poll of its operation.
     call_seconds = 4 * TIMEOUT_SECONDS + _OPERATION_SECONDS
     settle_seconds = 60.0
 
@@ -100,7 +102,7 @@ class Gce:
         request = address.fields | {"instance_group_managers_delete_instances_request_resource": body}
         with self._calls.changing(action, guard):
             operation = self._managers.delete_instances_unary(request, **ONCE)
-        # The operation exists and may run at any time, so only its own failure lets the nodes be reopened.
+        # The operation exists and may run at any time, so only its own failure lets the nodes be untainted.
         with suppress(ProviderError):
             operation = self._finished(address, operation, action)
         _check(operation, action)
@@ -169,7 +171,7 @@ class Gce:
         return Group(address.id, *bounds, manager.target_size, instances, options)
 
     def _instance_template(self, manager: compute.InstanceGroupManager) -> compute.InstanceTemplate:
-        # A canary version has a size of its own, and growth goes to the version without one.
+        # A canary version has a size of its own, and a scale-up goes to the version without one.
         urls = [version.instance_template for version in manager.versions if "target_size" not in version]
         return self._instance_templates.get(next(iter(urls), manager.instance_template))
 
