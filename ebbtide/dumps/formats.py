@@ -109,16 +109,23 @@ def _yaml_documents(text: str) -> Iterator[Any]:
     # By kind: which of the parts that kubectl writes last every object has had so far.
     usual: dict[str, set[str]] = {}
     last = None
-    for last in yaml_documents(_APPENDED_LIST.sub("---\n", text), text_maps=_TEXT_MAPS):
-        yield last
+    for document in yaml_documents(_APPENDED_LIST.sub("---\n", text), text_maps=_TEXT_MAPS):
+        # One document behind, so that a syntax error is named before the stray words that it leaves.
+        if last is not None:
+            yield last
+        last = document
         kind = str(_member(last, "kind"))
         parts = {part for part in ("spec", "status") if _member(last, part)}
         missing = usual.setdefault(kind, parts) - parts
         usual[kind] -= missing
     if last is None:
         raise Malformed("empty but for comments")
-    if not isinstance(last, dict) or kind.endswith("List"):
-        return
+    if isinstance(last, dict) and not kind.endswith("List"):
+        _check_whole(last, missing)
+    yield last
+
+
+def _check_whole(last: Object, missing: set[str]) -> None:
     # kubectl sorts keys, so a list's kind follows its items.
     if "items" in last:
         raise Malformed("truncated: the YAML list stops before its `kind: List`")

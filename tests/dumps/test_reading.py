@@ -178,6 +178,7 @@ FAULTS = {
     "one page": (as_json(typed("Pod", PODS, **{"continue": "abc"})), "only one page"),
     "cut in logs": (FORMS["json with logs"][:-30], "truncated in the logs"),
     "broken": (FORMS["json list"].replace('"items":', '"items"'), "line 3, column 13: invalid or truncated JSON"),
+    "broken yaml": ("apiVersion:\u00a0v1\n# saved\nkind: List\n", "line 3, column 1: invalid"),
     "no pods": (as_json(listed(NODES)), "no Pod at all"),
     "no nodes": (as_json(listed(PODS)), "no Node at all"),
     "empty list": (as_json(listed([])), "no Pod at all"),
