@@ -20,8 +20,6 @@ DEFAULT_ADDRESS = "127.0.0.1:5555"
 
 @dataclass(frozen=True)
 class Access:
-    """Where Flower listens, who may log in, and whether it may control the workers."""
-
     host: str
     port: int
     control: bool

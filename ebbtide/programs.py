@@ -19,8 +19,6 @@ CHANNEL = "conda-forge"
 
 @dataclass(frozen=True)
 class Package:
-    """A conda-forge package, and the programs that it provides."""
-
     name: str
     version: str
     programs: tuple[str, ...]

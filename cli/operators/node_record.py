@@ -14,8 +14,6 @@ from models.tables import Deletion
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """What the database holds about one node."""
-
     now: float
     planned_at: float | None
     # What the loop last made of the node, by its own flags and groups.

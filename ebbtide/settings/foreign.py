@@ -11,8 +11,6 @@ from ebbtide.settings.declared import Kind
 
 @dataclass(frozen=True)
 class Foreign:
-    """A flag of Cluster Autoscaler that ebbtide does not implement, and why."""
-
     kind: Kind
     why: str
     # Set only on a refused flag: the one value that is accepted.

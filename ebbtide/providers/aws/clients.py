@@ -36,8 +36,6 @@ def _is_refusal(error: Exception) -> bool:
 
 
 class Clients:
-    """The Auto Scaling, EC2 and EKS clients, shared between threads."""
-
     def __init__(self, cloud_config: str) -> None:
         self.calls = Calls((BotoCoreError, ClientError, ResponseParserError), _is_refusal)
         self._endpoints = {

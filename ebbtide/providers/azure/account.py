@@ -40,8 +40,6 @@ _VARIABLES = {
 
 
 class Account(msgspec.Struct, rename=lambda field: field.replace("_", "")):
-    """The fields of azure.json that ebbtide reads."""
-
     cloud: str = ""
     resource_manager_endpoint: str = ""
     subscription_id: str = ""

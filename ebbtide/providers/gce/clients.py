@@ -47,8 +47,6 @@ class _Admitting(Credentials):
 
 
 class Clients:
-    """The Compute Engine clients, one of each kind, shared between threads."""
-
     def __init__(self, cloud_config: str, credentials: Credentials | None) -> None:
         self.calls = Calls((GoogleAPIError, GoogleAuthError, requests.RequestException, ParseError), _is_refusal)
         config = read_sections(cloud_config).get("global", {})
