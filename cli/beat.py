@@ -7,9 +7,7 @@ import sys
 from cli.processes import options
 from ebbtide.settings import Settings, environment, locations
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_heartbeat(parser)
+add_arguments = options.add_heartbeat
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:

@@ -46,7 +46,7 @@ def _upgrade(arguments: argparse.Namespace, settings: Settings) -> None:
 
 
 def _prune(arguments: argparse.Namespace, settings: Settings) -> None:
-    from cli.operators.changes import signature
+    from cli.operators.steering import signature
     from models.pruning import prune
 
     by = signature(arguments, settings)

@@ -1,12 +1,12 @@
 """From a command line to the command that it names.
 
-A command is a module with ``add_arguments(parser)`` and ``run(arguments, settings) -> int``. It is imported only when
-chosen, so that ``ebbtide plan`` does not pay for Celery, SQL or the Kubernetes client.
+A command is a module or object with ``add_arguments(parser)`` and ``run(arguments, settings) -> int``. It is imported only
+when chosen, so that ``ebbtide plan`` does not pay for Celery, SQL or the Kubernetes client.
 """
 
 import difflib
-import importlib
 import logging
+import pkgutil
 import sys
 
 from cli.command_line import Parser, UsageError, parse, split_command, unknown_flag
@@ -15,7 +15,7 @@ from ebbtide.errors import EbbtideError
 from ebbtide.settings import reference
 from ebbtide.settings.locations import redacted
 
-# Command: its module, and its line in --help.
+# Command: where it is, and its line in --help.
 COMMANDS = {
     "plan": ("cli.plan", "Show which nodes could go and what keeps the rest, changing nothing"),
     "explain": ("cli.explain", "Say why a node stays, or why a pending pod gets no node"),
@@ -26,11 +26,14 @@ COMMANDS = {
     "status": ("cli.operators.status", "Show the last loop, the groups, work in flight and recent failures"),
     "history": ("cli.operators.history", "List deletions, evictions, scale-ups and operators' actions"),
     "show": ("cli.operators.show", "Show one deletion's timeline, with its evictions, batches and failures"),
-    "pause": ("cli.operators.pause", "Stop evicting pods and deleting nodes"),
-    "resume": ("cli.operators.resume", "Lift a pause"),
-    "cancel": ("cli.operators.cancel", "Call off a node's deletion, unless the cloud has been told"),
-    "remove": ("cli.operators.remove", "Retire a node through the usual checks and steps, whatever its utilization"),
-    "resolve": ("cli.operators.resolve", "Settle a stuck deletion"),
+    "pause": ("cli.operators.steering:PAUSE", "Stop evicting pods and deleting nodes"),
+    "resume": ("cli.operators.steering:RESUME", "Lift a pause"),
+    "cancel": ("cli.operators.steering:CANCEL", "Call off a node's deletion, unless the cloud has been told"),
+    "remove": (
+        "cli.operators.steering:REMOVE",
+        "Retire a node through the usual checks and steps, whatever its utilization",
+    ),
+    "resolve": ("cli.operators.steering:RESOLVE", "Settle a stuck deletion"),
     "doctor": ("cli.operators.doctor", "Check the cluster, permissions, database, Redis, provider and rivals"),
     "stand-down": ("cli.operators.stand_down", "Settle open work and remove all marks, before an uninstall"),
     "db": ("cli.db", "Look after the database"),
@@ -63,8 +66,8 @@ def _dispatch(words: list[str]) -> int:
     command, others = split_command(words)
     if command not in COMMANDS:
         return _without_command(command)
-    module_name, summary = COMMANDS[command]
-    module = importlib.import_module(module_name)
+    where, summary = COMMANDS[command]
+    module = pkgutil.resolve_name(where)
     parser = Parser(set(), prog=f"ebbtide {command}", description=f"{summary}.", epilog=_SETTINGS_HINT)
     module.add_arguments(parser)
     arguments, reading = parse(parser, others)

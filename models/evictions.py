@@ -2,8 +2,8 @@
 
 import logging
 
-from ebbtide.cluster.decoding import encode_shape
 from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.wire.shapes import encode_shape
 from models import counts
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState

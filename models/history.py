@@ -67,19 +67,8 @@ def _deletions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     query = select(d.created_at, d.id, d.state, d.reason, d.detail, d.outcome, d.node_name, d.node_group, d.dry_run)
     query = query.where(*_equal((d.node_name, wanted.node), (d.node_group, wanted.group)))
     for row in _latest(tx, query, wanted, d.created_at, (d.state, State)):
-        yield Entry(
-            time=row.created_at,
-            kind="deletion",
-            id=row.id,
-            state=row.state,
-            reason=row.reason,
-            detail=row.detail,
-            outcome=row.outcome,
-            node=row.node_name,
-            group=row.node_group,
-            dry_run=row.dry_run,
-            deletion=row.id,
-        )
+        entry = Entry(row.created_at, "deletion", row.id, row.state, row.reason, row.detail, row.outcome)
+        yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.id)
 
 
 def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
@@ -92,23 +81,13 @@ def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     query = query.where(*_equal((e.node_name, wanted.node), (e.node_group, wanted.group)))
     query = query.where(*_of_pods(tx, wanted, e) if wanted.is_about_pods else [e.deletion_id.is_(None)])
     for row in _latest(tx, query, wanted, e.updated_at, (e.state, EvictionState)):
-        cause = f"deletion {row.deletion_id} of its node ({row.cause})"
-        yield Entry(
-            time=row.updated_at,
-            kind="eviction",
-            id=row.id,
-            state=row.state,
-            reason=row.reason,
-            detail=row.detail
-            if row.reason is EvictionReason.REBALANCE
-            else "; ".join(filter(None, (cause, row.detail))),
-            outcome="" if row.state is EvictionState.EVICTED else row.error,
-            node=row.node_name,
-            group=row.node_group,
-            pod=f"{row.namespace}/{row.pod_name}",
-            dry_run=row.dry_run,
-            deletion=row.deletion_id,
+        cause = (
+            "" if row.reason is EvictionReason.REBALANCE else f"deletion {row.deletion_id} of its node ({row.cause})"
         )
+        detail, pod = "; ".join(filter(None, (cause, row.detail))), f"{row.namespace}/{row.pod_name}"
+        outcome = "" if row.state is EvictionState.EVICTED else row.error
+        entry = Entry(row.updated_at, "eviction", row.id, row.state, row.reason, detail, outcome, pod=pod)
+        yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.deletion_id)
 
 
 def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
@@ -123,18 +102,10 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
         # IDs rise with time, and this one is in the index that finds the pods.
         query = query.where(*_of_pods(tx, wanted, ScaleUpPod)).order_by(ScaleUpPod.scale_up_id.desc())
     for row in _latest(tx, query, wanted, s.created_at, (s.state, ScaleUpState)):
-        yield Entry(
-            time=row.created_at,
-            kind="scale-up",
-            id=row.id,
-            state=row.state,
-            reason="growth",
-            detail=f"from {row.size_before} to {row.size_before + row.delta} nodes: {row.detail}",
-            outcome=row.outcome,
-            group=row.node_group,
-            pod=f"{row.namespace}/{row.pod_name}" if wanted.is_about_pods else "",
-            dry_run=row.dry_run,
-        )
+        detail = f"from {row.size_before} to {row.size_before + row.delta} nodes: {row.detail}"
+        pod = f"{row.namespace}/{row.pod_name}" if wanted.is_about_pods else ""
+        entry = Entry(row.created_at, "scale-up", row.id, row.state, "growth", detail, row.outcome, pod=pod)
+        yield entry._replace(group=row.node_group, dry_run=row.dry_run)
 
 
 def _actions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
@@ -143,18 +114,9 @@ def _actions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     query = select(OperatorAction).where(*_equal((OperatorAction.target, wanted.node)))
     for (row,) in _latest(tx, query, wanted, OperatorAction.at):
         expiry = expiry_of(tx, row)
-        yield Entry(
-            time=row.at,
-            kind="operator",
-            id=row.id,
-            state="open" if row.settled_at is None and not expiry else "settled",
-            reason=row.action,
-            detail=row.reason,
-            outcome=expiry or row.result,
-            node=row.target,
-            deletion=row.deletion_id,
-            by=row.actor,
-        )
+        state = "open" if row.settled_at is None and not expiry else "settled"
+        entry = Entry(row.at, "operator", row.id, state, row.action, row.reason, expiry or row.result)
+        yield entry._replace(node=row.target, deletion=row.deletion_id, by=row.actor)
 
 
 def _equal(*pairs: tuple[InstrumentedAttribute[str], str]) -> list[ColumnElement[bool]]:

@@ -10,17 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from models import actions, evictions, loops
 from models.database import Database, Transaction
 from models.states import Mode
-from models.tables import (
-    Batch,
-    BatchMember,
-    Deletion,
-    Eviction,
-    Failure,
-    Loop,
-    OperatorAction,
-    ScaleUp,
-    ScaleUpPod,
-)
+from models.tables import Batch, BatchMember, Deletion, Eviction, Failure, Loop, OperatorAction, ScaleUp, ScaleUpPod
 
 _ROWS_A_TURN = 200
 
@@ -42,7 +32,7 @@ def prune(database: Database, by: actions.Signature, before: float, label: str) 
 
 
 def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
-    # The planner still reserves room for these pods' replacements.
+    # The planner still reserves room for these pods' replacement pods.
     is_reserved = (Eviction.updated_at > tx.now - evictions.RECENT_SECONDS) & ~Eviction.dry_run
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
     yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
@@ -52,18 +42,15 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     yield ScaleUp, ScaleUp.created_at, _spent_scale_ups(tx, before)
     yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
     # The prunes stay, since they explain the gap to an auditor.
-    kept = [OperatorAction.id != pause.id] if (pause := actions.pause_in_force(tx)) else []
-    yield (
-        OperatorAction,
-        OperatorAction.at,
-        [OperatorAction.settled_at < before, OperatorAction.action != "prune", *kept],
-    )
+    pause = actions.pause_in_force(tx)
+    kept = [OperatorAction.action != "prune", *([OperatorAction.id != pause.id] if pause else [])]
+    yield OperatorAction, OperatorAction.at, [OperatorAction.settled_at < before, *kept]
 
 
 def _spent_scale_ups(tx: Transaction, before: float) -> list[ColumnElement[bool]]:
-    """While a pod is pending, the increase that was made for it is what keeps it from buying another node."""
+    """While a pod is pending, the record of its scale-up is what keeps it from causing another."""
     loop = tx.session.get(Loop, Mode.LIVE)
-    # What ended in the last pass is not in that pass's list yet.
+    # What ended during the last loop is not in that loop's list yet.
     found = [ScaleUp.finished_at < (min(before, loop.planned_at) if loop and loop.planned_at else before)]
     needed: set[int] = set()
     for uid in loops.load(tx, Mode.LIVE, loops.SCALED_UP_FOR, list[str]) or []:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import psutil
@@ -58,7 +59,7 @@ def connection_flags(world: World) -> dict[str, object]:
     return {"kubeconfig": world.plane.kubeconfig, "cloud_provider": "externalgrpc", "cloud_config": world.cloud_config}
 
 
-class Installation:
+class Installation(AbstractContextManager["Installation"]):
     """Without the URLs it has the embedded database and Redis. Changed attributes count for later processes."""
 
     def __init__(
@@ -75,9 +76,6 @@ class Installation:
         self._world = world
         self._numbers = itertools.count(1)
         world.checks.append(self.check)
-
-    def __enter__(self) -> "Installation":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

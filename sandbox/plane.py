@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,7 +86,7 @@ class ApiServer(Server):
         self.child.await_ready(lambda: self.key.exists() and all(map(self.api.answers, paths)))
 
 
-class Plane:
+class Plane(AbstractContextManager["Plane"]):
     """Without `controllers`, call `start_controllers` after filling it: a large cluster is built faster that way."""
 
     def __init__(self, *, audit: bool = False, controllers: bool = True) -> None:
@@ -101,9 +102,6 @@ class Plane:
         if controllers:
             self.start_controllers()
         self._wiper = Wiper(self.api)
-
-    def __enter__(self) -> "Plane":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

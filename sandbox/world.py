@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from ebbtide.cluster import keys
@@ -19,7 +20,7 @@ from sandbox.timers import Timers
 T = TypeVar("T")
 
 
-class World:
+class World(AbstractContextManager["World"]):
     """A pod is known by its name, or outside `default` as "namespace/name"."""
 
     def __init__(self, plane: Plane) -> None:
@@ -37,9 +38,6 @@ class World:
         self._app_paths: dict[str, str] = {}
         self._nodes.start()
         self._pods.start()
-
-    def __enter__(self) -> "World":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

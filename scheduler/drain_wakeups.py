@@ -10,16 +10,48 @@ from sqlalchemy import select
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.errors import EbbtideError
-from models.database import Database
-from models.states import Phase
-from models.tables import Deletion
-from scheduler.pdb_wakeups import IS_DRAINING, PdbKey, PdbWakeups
+from models.database import Database, Transaction
+from models.states import EvictionState, Phase, State
+from models.tables import Deletion, Eviction
 from workers.engine import dispatch
 
 log = logging.getLogger(__name__)
 
 # Wake-ups gather for a moment, longer when there are many drains, so that nodes share their steps.
 _GATHER_SECONDS, _GATHER_SECONDS_A_DRAIN, _MOST_GATHER_SECONDS = 0.1, 0.004, 0.5
+# A namespace and a name.
+PdbKey = tuple[str, str]
+
+_IS_DRAINING = (Deletion.finished_at.is_(None), Deletion.state == State.DRAINING)
+_UNSETTLED = (
+    select(Eviction.id, Eviction.state, Eviction.node_name, Eviction.namespace, Eviction.pdb, Deletion.claimed)
+    .join(Deletion, Deletion.id == Eviction.deletion_id)
+    .where(*_IS_DRAINING, Eviction.state.in_([EvictionState.REFUSED, EvictionState.REQUESTED]))
+)
+
+
+class PdbWakeups:
+    """Finds the drains that can go on because a PDB allows more disruptions."""
+
+    def __init__(self) -> None:
+        # A step records its answers together, so a refusal may be stored only after its PDB has recovered.
+        # By the ID of each eviction that is being sent: the PDBs that have recovered meanwhile.
+        self.unanswered: dict[int, set[PdbKey]] = {}
+
+    def take(self, tx: Transaction, recovered: set[PdbKey]) -> set[str]:
+        """The nodes to try again. Call it again for as long as any eviction is `unanswered`."""
+        if not recovered and not self.unanswered:
+            return set()
+        nodes, unanswered = set(), {}
+        for row in tx.session.execute(_UNSETTLED):
+            pdbs = {pdb for pdb in recovered if pdb[0] == row.namespace} | self.unanswered.get(row.id, set())
+            if row.state is EvictionState.REFUSED:
+                if (row.namespace, row.pdb) in pdbs:
+                    nodes.add(row.node_name)
+            elif pdbs and row.claimed:
+                unanswered[row.id] = pdbs
+        self.unanswered = unanswered
+        return nodes
 
 
 class DrainWakeups:
@@ -95,7 +127,7 @@ class DrainWakeups:
         """Returns the nodes whose step is running, and may have read too early."""
         with self._database.read() as tx:
             nodes |= self._pdb_wakeups.take(tx, pdbs)
-            rows = tx.session.scalars(select(Deletion).where(*IS_DRAINING, Deletion.node_name.in_(nodes))).all()
+            rows = tx.session.scalars(select(Deletion).where(*_IS_DRAINING, Deletion.node_name.in_(nodes))).all()
             idle = [row for row in rows if not row.claimed and row.phase is Phase.EVICTIONS]
             dispatch.enqueue(tx, idle, at_once=True)
         return {row.node_name for row in rows if row.claimed}

@@ -12,10 +12,7 @@ from models.database import Transaction
 from models.states import UNTAINTING, MarkAction
 from models.tables import MarkChange
 from workers import live_reads
-from workers.engine import claims
 from workers.engine.claims import Claim, NotSent
-from workers.engine.dispatch import Refs
-from workers.engine.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +20,13 @@ _URGENT_TRIES = 6
 _SOFT = frozenset({Mark.SOFT_TAINT})
 
 
-def mark(runtime: Runtime, refs: Refs) -> None:
-    if not (claim := claims.take_named(runtime, MarkChange, refs)):
-        return
+def mark(claim: Claim[MarkChange]) -> None:
     with claim.running(_retry_or_drop):
         running: set[str] = set()
         if any(row.action in UNTAINTING for row in claim.rows):
             running = set(claim.provider.read(claim.group_id).living())
         nodes = live_reads.read_nodes(claim, claim.rows)
-        for (row, node), change in zip(nodes, runtime.each(partial(_apply, claim, running), nodes), strict=True):
+        for (row, node), change in zip(nodes, claim.runtime.each(partial(_apply, claim, running), nodes), strict=True):
             with claim.alone(row):
                 change.result()
                 is_new = node is not None and not marks.carries(node, Mark.SOFT_TAINT)

@@ -11,21 +11,17 @@ from models.database import Transaction
 from models.states import EvictionState
 from models.tables import Eviction
 from workers import eviction
-from workers.engine import claims
-from workers.engine.dispatch import Refs
-from workers.engine.runtime import Runtime
+from workers.engine.claims import Claim
 
 
-def rebalance(runtime: Runtime, refs: Refs) -> None:
-    if not (claim := claims.take_named(runtime, Eviction, refs)):
-        return
+def rebalance(claim: Claim[Eviction]) -> None:
     with claim.running(_retry):
         by_node: dict[str, list[Eviction]] = defaultdict(list)
         for row in claim.rows:
             by_node[row.node_name].append(row)
         nodes = []
         for name, rows in by_node.items():
-            pods = {pod.uid: pod for pod in api.pods_on(runtime.client, name)}
+            pods = {pod.uid: pod for pod in api.pods_on(claim.runtime.client, name)}
             due = [(pods[row.pod_uid], row) for row in rows if _is_due(row, pods.get(row.pod_uid), claim.now())]
             nodes.append([[(row.id, row) for _, row in rank] for rank in eviction.by_rank(0, due)])
             for row in rows:

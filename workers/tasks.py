@@ -1,4 +1,4 @@
-"""The step that each task runs. A step is a plain function that is handed IDs."""
+"""The step that each task runs. Those that are not `on_rows` choose and claim their rows themselves."""
 
 import logging
 from collections.abc import Callable
@@ -7,9 +7,11 @@ from typing import Any
 from redis import RedisError
 
 from ebbtide.errors import EbbtideError
+from models.tables import Deletion, Eviction, MarkChange, ScaleUp
 from workers import node_taints, rebalance
 from workers.engine import runtime, sweeper
 from workers.engine.app import app
+from workers.engine.claims import on_rows
 from workers.engine.queues import Task
 from workers.scale_down import batcher, confirm, delete, rollback, taint
 from workers.scale_down.drain import step as drain_step
@@ -18,17 +20,17 @@ from workers.scale_up import cleanup, resize
 log = logging.getLogger(__name__)
 
 STEPS: dict[Task, Callable[..., None]] = {
-    Task.MARK: node_taints.mark,
-    Task.TAINT: taint.taint,
-    Task.DRAIN: drain_step.drain,
-    Task.GATHER: batcher.gather,
+    Task.TAINT: on_rows(Deletion, taint.taint),
+    Task.DRAIN: on_rows(Deletion, drain_step.drain),
+    Task.GATHER: on_rows(Deletion, batcher.gather),
     Task.FLUSH: batcher.flush,
     Task.DELETE: delete.delete,
     Task.CONFIRM: confirm.confirm,
-    Task.ROLL_BACK: rollback.roll_back,
-    Task.RESIZE: resize.resize,
-    Task.CLEAN_UP: cleanup.clean_up,
-    Task.REBALANCE: rebalance.rebalance,
+    Task.ROLL_BACK: on_rows(Deletion, rollback.roll_back),
+    Task.RESIZE: on_rows(ScaleUp, resize.resize, lock=True),
+    Task.CLEAN_UP: on_rows(ScaleUp, cleanup.clean_up, lock=True),
+    Task.MARK: on_rows(MarkChange, node_taints.mark),
+    Task.REBALANCE: on_rows(Eviction, rebalance.rebalance),
     Task.SWEEP: sweeper.sweep,
 }
 

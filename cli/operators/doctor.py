@@ -12,9 +12,7 @@ from ebbtide.settings import Settings
 
 _STYLES = {Status.OK: "green", Status.NOTE: "yellow", Status.PROBLEM: "bold red", Status.SKIPPED: "dim"}
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_output(parser)
+add_arguments = options.add_output
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:

@@ -3,7 +3,7 @@
 import argparse
 
 from cli import output
-from cli.operators import changes, options, times
+from cli.operators import options, steering, times
 from cli.operators.opening import open_database
 from cli.output import Screen, Styled
 from ebbtide.settings import Settings
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    by = changes.signature(arguments, settings)
+    by = steering.signature(arguments, settings)
     with open_database(settings) as database:
         left = stand_down(database, settings, by, arguments.timeout)
     is_settled = not any(each.needs_attention for each in left)

@@ -3,7 +3,7 @@
 import argparse
 
 from cli import output
-from cli.operators import changes, options, views
+from cli.operators import options, steering, views
 from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
 from cli.output import Cell, Screen, Styled, counted
@@ -20,9 +20,7 @@ _SCALE_UP_WAITS = {
     ScaleUpState.CLEANING_UP: "the cloud to take back what did not come",
 }
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_output(parser)
+add_arguments = options.add_output
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -68,7 +66,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
         ],
         "paused": seen.paused,
         "growth_paused": seen.scale_up_paused,
-        "pause": changes.as_json(seen.pause) if seen.pause else None,
+        "pause": steering.as_json(seen.pause) if seen.pause else None,
         "healthy": seen.report.health.healthy,
         "pending_pods": seen.report.pending_pods,
         "groups": [
@@ -103,7 +101,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
             }
             for row in seen.scale_ups
         ],
-        "requests": [changes.as_json(row) for row in seen.requests],
+        "requests": [steering.as_json(row) for row in seen.requests],
         "rebalancing": [views.eviction_json(row) for row in seen.rebalancing],
         "failures": [views.failure_json(row) for row in seen.failures],
     }

@@ -15,20 +15,7 @@ from ebbtide.cluster import kinds, objects
 from ebbtide.cluster.kinds import Kind
 from ebbtide.cluster.wire import nodes, pods, storage, workloads
 from ebbtide.cluster.wire.common import FrozenWire, Wire
-from ebbtide.cluster.wire.shapes import decode_shape, encode_shape, shared
-
-__all__ = [
-    "Event",
-    "Page",
-    "build_page",
-    "decode_event",
-    "decode_items",
-    "decode_object",
-    "decode_page",
-    "decode_shape",
-    "encode_shape",
-    "split_page",
-]
+from ebbtide.cluster.wire.shapes import shared
 
 _FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
     kinds.NODE: (nodes.WireNode, objects.Node),
@@ -66,9 +53,6 @@ class Event(Struct):
     key: str = ""
     object: Any = None
     resource_version: str = ""
-    # Of an ERROR. 410 means that the watch must start again from a fresh list.
-    code: int = 0
-    message: str = ""
 
 
 class _ListMetadata(FrozenWire, frozen=True):
@@ -100,11 +84,6 @@ class _Envelope(Wire):
 
 class _Versioned(Wire):
     metadata: _ListMetadata = _ListMetadata()
-
-
-class _Failure(Wire):
-    code: int = 0
-    message: str = ""
 
 
 class _Name(Wire):
@@ -149,8 +128,7 @@ def decode_event(kind: Kind, line: bytes) -> Event:
     """One line of a watch."""
     envelope = msgspec.json.decode(line, type=_Envelope)
     if envelope.type == "ERROR":
-        failure = msgspec.json.decode(envelope.object, type=_Failure)
-        return Event(envelope.type, code=failure.code, message=failure.message)
+        return Event(envelope.type)
     version = msgspec.json.decode(envelope.object, type=_Versioned).metadata.resource_version or ""
     if envelope.type == "BOOKMARK":
         return Event(envelope.type, resource_version=version)
@@ -201,11 +179,8 @@ def _collect_mixed(items: list[Raw], found: dict[Kind, dict[str, Any]]) -> None:
 def _head(raw: Raw) -> _Document:
     """Raises for an item with no kind: it could be a pod, and skipping it would make its node look idle."""
     head = msgspec.json.decode(raw, type=_Head)
-    return (
-        msgspec.json.decode(raw, type=_Document)
-        if head.kind.endswith("List")
-        else _Document(head.kind, head.api_version)
-    )
+    is_list = head.kind.endswith("List")
+    return msgspec.json.decode(raw, type=_Document) if is_list else _Document(head.kind, head.api_version)
 
 
 def _key(item: objects.Node | objects.Pod | objects.Resource) -> str:

@@ -9,7 +9,7 @@ from fractions import Fraction
 from ebbtide.cluster.objects import Resources
 
 LARGEST = 2**63 - 1
-MIB, GIB = 1 << 20, 1 << 30
+GIB = 1 << 30
 _SYNTAX = re.compile(
     r"([+-]?(?:\d{1,100}(?:\.\d{0,100})?|\.\d{1,100}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]|))", re.ASCII
 )

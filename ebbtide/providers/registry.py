@@ -1,5 +1,6 @@
 """Choosing a provider. Only the chosen one's SDK is imported: some take seconds and a hundred megabytes."""
 
+import pkgutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from ebbtide.cluster.client import Client
 
 _CLOUDS = ("aws", "azure", "gce")
+_CLASSES = {"aws": "Aws", "azure": "Azure", "clusterapi": "ClusterApi", "externalgrpc": "ExternalGrpc", "gce": "Gce"}
 
 
 def open_provider(settings: Settings, client: Callable[[], "Client"]) -> Provider:
@@ -18,40 +20,17 @@ def open_provider(settings: Settings, client: Callable[[], "Client"]) -> Provide
     name = settings.cloud_provider
     if name in _CLOUDS and not (settings.nodes or settings.node_group_auto_discovery):
         raise EbbtideError(f"--cloud-provider={name} needs --nodes or --node-group-auto-discovery to find its groups")
+    if name not in _CLASSES:
+        raise EbbtideError(
+            f"there is no cloud provider {name!r}: choose aws, azure, clusterapi, gce, "
+            "or externalgrpc for any cloud that has a Cluster Autoscaler gRPC server"
+        )
     try:
-        return _open(settings, client)
+        make: Callable[..., Provider] = pkgutil.resolve_name(f"ebbtide.providers.{name}.provider:{_CLASSES[name]}")
+        return make(settings, client) if name == "clusterapi" else make(settings)
     except ModuleNotFoundError as error:
         if name not in _CLOUDS:
             raise
         raise EbbtideError(
             f"--cloud-provider={name} needs its SDK ({error}): in a checkout of ebbtide, run pip install '.[{name}]'"
         ) from None
-
-
-def _open(settings: Settings, client: Callable[[], "Client"]) -> Provider:
-    match settings.cloud_provider:
-        case "aws":
-            from ebbtide.providers.aws.provider import Aws
-
-            return Aws(settings)
-        case "azure":
-            from ebbtide.providers.azure.provider import Azure
-
-            return Azure(settings)
-        case "clusterapi":
-            from ebbtide.providers.clusterapi.provider import ClusterApi
-
-            return ClusterApi(settings, client)
-        case "gce":
-            from ebbtide.providers.gce.provider import Gce
-
-            return Gce(settings)
-        case "externalgrpc":
-            from ebbtide.providers.externalgrpc.provider import ExternalGrpc
-
-            return ExternalGrpc(settings)
-        case other:
-            raise EbbtideError(
-                f"there is no cloud provider {other!r}: choose aws, azure, clusterapi, gce, "
-                "or externalgrpc for any cloud that has a Cluster Autoscaler gRPC server"
-            )

@@ -7,8 +7,8 @@ from itertools import islice
 
 from sqlalchemy import select
 
-from ebbtide.cluster.decoding import decode_shape
 from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.wire.shapes import decode_shape
 from ebbtide.planner.disruption import POLICIES, DisruptionReason
 from ebbtide.planner.inputs import Backoff, DeletionStage, EvictedPod, GroupHistory, InFlight, OpenDeletion
 from models import actions, deletions, evictions, scale_ups

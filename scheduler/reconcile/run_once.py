@@ -17,13 +17,13 @@ from ebbtide.planner.plan import make_plan
 from ebbtide.planner.results import Plan
 from models import loops, scale_ups
 from models.database import Transaction
+from models.report import report_of
 from models.states import Mode, ScaleUpState
 from models.tables import NodeGroup
 from scheduler.leadership.database_lease import DatabaseLease
 from scheduler.reconcile import dry_run, store_plan, sync_taints, track_scale_ups
 from scheduler.reconcile.read_groups import NodeGroupReader
 from scheduler.reconcile.read_in_flight import read_in_flight, read_scaled_up_for, with_calls_since
-from scheduler.reconcile.report import report_of
 from workers.engine.runtime import Runtime
 
 _PROBE_SECONDS = 5.0

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ebbtide.cluster import kinds
-from ebbtide.cluster.decoding import decode_event, decode_items, decode_object, decode_page, decode_shape, encode_shape
+from ebbtide.cluster.decoding import decode_event, decode_items, decode_object, decode_page
 from ebbtide.cluster.objects import HostPort, Qos
 from ebbtide.cluster.wire import shapes
+from ebbtide.cluster.wire.shapes import decode_shape, encode_shape
 from tests.planner.manifests import (
     REQUIRED,
     apart,
@@ -210,7 +211,7 @@ def test_watch_events():
     changed = event("MODIFIED", node("a", meta={"resourceVersion": "8"}))
     assert (changed.key, changed.object.name, changed.resource_version) == ("a", "a", "8")
     assert event("BOOKMARK", {"metadata": {"resourceVersion": "9"}}).resource_version == "9"
-    assert event("ERROR", {"kind": "Status", "status": "Failure", "code": 410}).code == 410
+    assert event("ERROR", {"kind": "Status", "status": "Failure", "code": 410}).type == "ERROR"
 
 
 def test_lists_of_every_form_give_their_known_kinds():

@@ -5,7 +5,7 @@ import pytest
 from models import deletions
 from models.states import EvictionReason, EvictionState
 from models.tables import Deletion, Eviction
-from scheduler.pdb_wakeups import PdbWakeups
+from scheduler.drain_wakeups import PdbWakeups
 from tests.support import rows
 
 WEB = ("shop", "web")

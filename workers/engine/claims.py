@@ -237,8 +237,14 @@ def _is_in_batch_window(row: dispatch.Row, now: float) -> bool:
     return isinstance(row, Deletion) and row.phase is Phase.BATCH_WINDOW and row.wait_until > now
 
 
-def take_named(runtime: Runtime, kind: type[R], refs: dispatch.Refs, *, lock: bool = False) -> Claim[R] | None:
-    return take(runtime, lambda tx: matching(tx, kind, refs), lock=lock)
+def on_rows(kind: type[R], step: Callable[[Claim[R]], None], *, lock: bool = False) -> Callable[..., None]:
+    """Runs the step if the rows that its message names can be claimed."""
+
+    def run(runtime: Runtime, refs: dispatch.Refs) -> None:
+        if claim := take(runtime, lambda tx: matching(tx, kind, refs), lock=lock):
+            step(claim)
+
+    return run
 
 
 def take(runtime: Runtime, choose: Callable[[Transaction], Sequence[R]], *, lock: bool = False) -> Claim[R] | None:

@@ -12,7 +12,8 @@ from models import deletions
 from models.database import Transaction
 from models.states import Phase
 from models.tables import Deletion
-from workers.engine import claims, dispatch
+from workers.engine import dispatch
+from workers.engine.claims import Claim
 from workers.engine.queues import Task
 from workers.engine.runtime import Runtime
 from workers.scale_down import batch_window, delete, results
@@ -40,13 +41,11 @@ class Intake:
             rows.append(row)
 
 
-def gather(runtime: Runtime, refs: dispatch.Refs) -> None:
-    if not (claim := claims.take_named(runtime, Deletion, refs)):
-        return
+def gather(claim: Claim[Deletion]) -> None:
     with results.step(claim, Task.GATHER):
         if not (rows := results.drop_paused_and_overdue(claim, Task.GATHER)):
             return
-        seconds_left = _enter(runtime, claim.settings, rows)
+        seconds_left = _enter(claim.runtime, claim.settings, rows)
         for row in rows:
             claim.then(row, results.wait(seconds_left + _FLUSH_SLACK_SECONDS, _WAITING_FOR))
 

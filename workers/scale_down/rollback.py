@@ -12,20 +12,15 @@ from models import deletions, evictions
 from models.database import Transaction
 from models.states import EvictionState, State
 from models.tables import Deletion, Eviction
-from workers.engine import claims
 from workers.engine.claims import Claim
-from workers.engine.dispatch import Refs
 from workers.engine.queues import Task
-from workers.engine.runtime import Runtime
 from workers.group_capacity import is_alive
-from workers.scale_down import confirm, live_nodes, results
+from workers.scale_down import confirm, results, validation
 
 
-def roll_back(runtime: Runtime, refs: Refs) -> None:
-    if not (claim := claims.take_named(runtime, Deletion, refs)):
-        return
+def roll_back(claim: Claim[Deletion]) -> None:
     with results.step(claim, Task.ROLL_BACK):
-        with runtime.database.read() as tx:
+        with claim.runtime.database.read() as tx:
             batches = confirm.latest_batches(tx, claim.rows)
             unanswered = _unanswered_evictions(tx, claim.rows)
         for row in claim.rows:
@@ -33,8 +28,8 @@ def roll_back(runtime: Runtime, refs: Refs) -> None:
                 claim.then(row, results.wait(left, "the last cloud call to settle"))
             elif row.errors and results.is_overdue(row, claim.at):
                 claim.then(row, _give_up)
-        nodes = live_nodes.present_nodes(claim, _with_running_instance(claim))
-        patches = runtime.each(partial(_untaint, claim, unanswered), nodes)
+        nodes = validation.present_nodes(claim, _with_running_instance(claim))
+        patches = claim.runtime.each(partial(_untaint, claim, unanswered), nodes)
         for (row, _), patch in zip(nodes, patches, strict=True):
             with claim.alone(row):
                 patch.result()

@@ -7,24 +7,19 @@ from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.marks import Mark
 from ebbtide.cluster.objects import Node
 from models.tables import Deletion
-from workers.engine import claims
 from workers.engine.claims import Claim
-from workers.engine.dispatch import Refs
 from workers.engine.queues import Task
-from workers.engine.runtime import Runtime
-from workers.scale_down import live_nodes, results
+from workers.scale_down import results, validation
 from workers.scale_down.drain import step as drain
 
 # Asking again would get the same answer.
 _FINAL_REFUSALS = (400, 403, 422)
 
 
-def taint(runtime: Runtime, refs: Refs) -> None:
-    if not (claim := claims.take_named(runtime, Deletion, refs)):
-        return
+def taint(claim: Claim[Deletion]) -> None:
     with results.step(claim, Task.TAINT):
-        nodes = live_nodes.present_nodes(claim, results.drop_paused_and_overdue(claim, Task.TAINT))
-        for (row, _), patch in zip(nodes, runtime.each(partial(_taint_node, claim), nodes), strict=True):
+        nodes = validation.present_nodes(claim, results.drop_paused_and_overdue(claim, Task.TAINT))
+        for (row, _), patch in zip(nodes, claim.runtime.each(partial(_taint_node, claim), nodes), strict=True):
             with claim.alone(row):
                 claim.then(row, patch.result())
 
@@ -52,4 +47,4 @@ def _taint_node(claim: Claim[Deletion], target: tuple[Deletion, Node]) -> result
 def _objection(row: Deletion, node: Node) -> str:
     if marks.carries(node, Mark.HARD_TAINT) and not marks.is_tainted_by_us(node):
         return "another autoscaler has tainted the node"
-    return live_nodes.node_objection(row, node)
+    return validation.node_objection(row, node)

@@ -13,22 +13,19 @@ from models import deletions, scale_ups
 from models.database import Transaction
 from models.states import ScaleUpState
 from models.tables import Deletion, ScaleUp
-from workers.engine import claims, dispatch
+from workers.engine import dispatch
 from workers.engine.claims import Claim
 from workers.engine.queues import Task
-from workers.engine.runtime import Runtime
 from workers.group_capacity import live_instances, shortest_poll
 from workers.scale_up import resize
 
 
-def clean_up(runtime: Runtime, refs: dispatch.Refs) -> None:
-    if not (claim := claims.take_named(runtime, ScaleUp, refs, lock=True)):
-        return
+def clean_up(claim: Claim[ScaleUp]) -> None:
     (row,) = claim.rows
     with resize.step(claim, Task.CLEAN_UP):
         group = claim.provider.read(claim.group_id)
-        registered = {instance_key(node.provider_id) for node in api.list_all(runtime.client, kinds.NODE)}
-        with runtime.database.read() as tx:
+        registered = {instance_key(node.provider_id) for node in api.list_all(claim.runtime.client, kinds.NODE)}
+        with claim.runtime.database.read() as tx:
             # A scale-up whose reply was lost learns its outcome from the size, which must not change first.
             unsure = any(other.state is ScaleUpState.CALLING for other in scale_ups.open_rows(tx, group=group.id))
             if unsure or resize.may_be_behind(tx, claim, group):

@@ -16,10 +16,9 @@ from models import scale_ups
 from models.database import Transaction
 from models.states import ScaleUpState
 from models.tables import ScaleUp
-from workers.engine import claims, dispatch
+from workers.engine import dispatch
 from workers.engine.claims import Claim, NotSent
 from workers.engine.queues import Task
-from workers.engine.runtime import Runtime
 from workers.engine.send_guard import SEND_SECONDS, SendGuard
 from workers.group_capacity import live_instances, shortest_poll
 
@@ -29,9 +28,7 @@ Change = Callable[[Transaction, ScaleUp], None]
 _MOST_ERRORS = 4
 
 
-def resize(runtime: Runtime, refs: dispatch.Refs) -> None:
-    if not (claim := claims.take_named(runtime, ScaleUp, refs, lock=True)):
-        return
+def resize(claim: Claim[ScaleUp]) -> None:
     (row,) = claim.rows
     with step(claim, Task.RESIZE):
         if row.state is ScaleUpState.CALLING:

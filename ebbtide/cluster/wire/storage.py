@@ -2,16 +2,7 @@
 
 from typing import Any
 
-from ebbtide.cluster.objects import (
-    CsiDriver,
-    CsiNode,
-    Disk,
-    Pvc,
-    StorageCapacity,
-    StorageClass,
-    Volume,
-    VolumeAttachment,
-)
+from ebbtide.cluster import objects
 from ebbtide.cluster.quantity import parse_resources
 from ebbtide.cluster.selectors import NodeTerm, Requirement
 from ebbtide.cluster.wire.common import (
@@ -47,11 +38,11 @@ class WirePvc(Wire):
     spec: _PvcSpec
     status: _Phase = _Phase()
 
-    def read(self) -> Pvc:
+    def read(self) -> objects.Pvc:
         meta, spec, annotations = self.metadata, self.spec, self.metadata.annotations or {}
         asked = parse_resources(spec.resources.requests if spec.resources else None, "spec.resources.requests")
         completed = "pv.kubernetes.io/bind-completed" in annotations or self.status.phase == "Bound"
-        return Pvc(
+        return objects.Pvc(
             name=meta.name,
             namespace=meta.namespace or "default",
             volume_name=spec.volume_name,
@@ -96,13 +87,13 @@ class WireVolume(Wire):
     spec: _VolumeSpec
     status: _Phase = _Phase()
 
-    def read(self) -> Volume:
+    def read(self) -> objects.Volume:
         meta, spec = self.metadata, self.spec
-        return Volume(
+        return objects.Volume(
             name=meta.name,
             labels=meta.labels or {},
             node_affinity=spec.node_affinity.required.read() if spec.node_affinity.required else None,
-            disk=Disk(spec.csi.driver, spec.csi.volume_handle) if spec.csi else spec.migrated_disk(),
+            disk=objects.Disk(spec.csi.driver, spec.csi.volume_handle) if spec.csi else spec.migrated_disk(),
             storage_class=(meta.annotations or {}).get(_BETA_CLASS, spec.storage_class_name),
             access_modes=spec.access_modes,
             volume_mode=spec.volume_mode,
@@ -127,8 +118,8 @@ class WireStorageClass(Wire):
     volume_binding_mode: str = ""
     allowed_topologies: tuple[_Topology, ...] = ()
 
-    def read(self) -> StorageClass:
-        return StorageClass(
+    def read(self) -> objects.StorageClass:
+        return objects.StorageClass(
             name=self.metadata.name,
             provisioner=MIGRATED_PROVISIONERS.get(self.provisioner, self.provisioner),
             waits_for_consumer=self.volume_binding_mode == "WaitForFirstConsumer",
@@ -156,9 +147,9 @@ class WireCsiNode(Wire):
     metadata: Metadata
     spec: _CsiNodeSpec = _CsiNodeSpec()
 
-    def read(self) -> CsiNode:
+    def read(self) -> objects.CsiNode:
         limits = {d.name: d.allocatable.count for d in self.spec.drivers if d.allocatable.count is not None}
-        return CsiNode(name=self.metadata.name, limits=limits)
+        return objects.CsiNode(name=self.metadata.name, limits=limits)
 
 
 class _CsiDriverSpec(FrozenWire, frozen=True):
@@ -169,8 +160,8 @@ class WireCsiDriver(Wire):
     metadata: Metadata
     spec: _CsiDriverSpec = _CsiDriverSpec()
 
-    def read(self) -> CsiDriver:
-        return CsiDriver(name=self.metadata.name, reports_capacity=self.spec.storage_capacity)
+    def read(self) -> objects.CsiDriver:
+        return objects.CsiDriver(name=self.metadata.name, reports_capacity=self.spec.storage_capacity)
 
 
 class WireStorageCapacity(Wire):
@@ -180,9 +171,9 @@ class WireStorageCapacity(Wire):
     capacity: Any = None
     maximum_volume_size: Any = None
 
-    def read(self) -> StorageCapacity:
+    def read(self) -> objects.StorageCapacity:
         sizes = parse_resources({"capacity": self.capacity, "maximumVolumeSize": self.maximum_volume_size}, "")
-        return StorageCapacity(
+        return objects.StorageCapacity(
             name=self.metadata.name,
             namespace=self.metadata.namespace,
             storage_class=self.storage_class_name,
@@ -205,8 +196,8 @@ class WireVolumeAttachment(Wire):
     metadata: Metadata
     spec: _AttachmentSpec
 
-    def read(self) -> VolumeAttachment:
-        return VolumeAttachment(
+    def read(self) -> objects.VolumeAttachment:
+        return objects.VolumeAttachment(
             name=self.metadata.name,
             node_name=self.spec.node_name,
             volume_name=self.spec.source.persistent_volume_name,

@@ -8,8 +8,8 @@ from ebbtide.settings import Settings
 from models.states import Phase
 from models.tables import Deletion, Eviction
 from workers.engine.claims import Claim
-from workers.scale_down.live_nodes import LiveNode
 from workers.scale_down.results import Change
+from workers.scale_down.validation import LiveNode
 
 
 @dataclass(frozen=True)

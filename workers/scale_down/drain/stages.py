@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import func, select
 
 from ebbtide.cluster import api, keys, kinds
-from ebbtide.cluster.decoding import decode_shape
+from ebbtide.cluster.wire.shapes import decode_shape
 from ebbtide.planner.evicted_pods import CLOCK_SLACK_SECONDS
 from ebbtide.settings import Settings
 from models.database import Transaction

@@ -15,15 +15,12 @@ from models.database import Transaction
 from models.states import TAKEN_EFFECT, EvictionReason, Mode, Phase, State
 from models.tables import Deletion, Eviction
 from workers import live_reads
-from workers.engine import claims
 from workers.engine.claims import Claim
-from workers.engine.dispatch import Refs
 from workers.engine.queues import Task
-from workers.engine.runtime import Runtime
-from workers.scale_down import batcher, live_nodes, results
+from workers.scale_down import batcher, results, validation
 from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
 from workers.scale_down.drain.stages import DRAIN_STAGES, longest_drain
-from workers.scale_down.live_nodes import LiveNode
+from workers.scale_down.validation import LiveNode
 
 _POSITIONS = {stage.phase: position for position, stage in enumerate(DRAIN_STAGES)}
 
@@ -34,9 +31,7 @@ def begin(settings: Settings, tx: Transaction, row: Deletion) -> None:
     deletions.wait(tx, row, settings.node_delete_delay_after_taint, "the delay after the taint")
 
 
-def drain(runtime: Runtime, refs: Refs) -> None:
-    if not (claim := claims.take_named(runtime, Deletion, refs)):
-        return
+def drain(claim: Claim[Deletion]) -> None:
     with results.step(claim, Task.DRAIN):
         results.drop_paused_and_overdue(claim, Task.DRAIN)
         for stage in DRAIN_STAGES:
@@ -46,7 +41,7 @@ def drain(runtime: Runtime, refs: Refs) -> None:
         for stage in DRAIN_STAGES:
             due = [drains[row.id] for row in claim.undecided() if not _is_past(drains[row.id], stage)]
             _apply(claim, stage, stage.run(claim, due) if due else ())
-        intake = batcher.Intake(runtime, claim.settings)
+        intake = batcher.Intake(claim.runtime, claim.settings)
         for row in claim.undecided():
             claim.then(row, intake.add)
 
@@ -77,7 +72,7 @@ def _read_and_check(claim: Claim[Deletion]) -> dict[int, Drain]:
         records = _records(tx, claim.undecided())
         deferred = loops.load(tx, Mode.LIVE, loops.DEFERRED, set[str]) or set()
     drains = {}
-    for live in live_nodes.read_tainted(claim, claim.undecided(), live_reads.recent_pods):
+    for live in validation.read_tainted(claim, claim.undecided(), live_reads.recent_pods):
         row, own = live.row, records[live.row.id]
         claim.finally_record(partial(_settle, live.pods, list(own.values())))
         remaining = _remaining(live, own, claim.settings, claim.now())

@@ -1,0 +1,148 @@
+"""The commands that steer an installation through its database alone: pause, resume, cancel, remove and resolve."""
+
+import argparse
+import time
+from types import SimpleNamespace as Command
+
+from cli import output
+from cli.operators import options
+from cli.operators.opening import open_database
+from cli.operators.times import exact
+from ebbtide.errors import EbbtideError
+from ebbtide.settings import Settings
+from models import actions, loops, timeline
+from models.actions import Signature
+from models.database import Database, Transaction
+from models.tables import OperatorAction
+
+_POLL_SECONDS, _SLACK_SECONDS, _LONGEST_WAIT = 0.2, 20.0, 90.0
+
+
+def signature(arguments: argparse.Namespace, settings: Settings) -> Signature:
+    # Every command accepts --dry-run, and whoever gives it expects nothing to change.
+    if settings.dry_run:
+        raise EbbtideError("this command has no dry run, so nothing was done; to run it, give --dry-run=false")
+    return Signature(arguments.by, arguments.reason or "")
+
+
+def _warn_if_unattended(tx: Transaction, consequence: str) -> None:
+    if loops.leased(tx) is None:
+        tx.after_commit.append(lambda: output.warn(f"no live loop is running, so {consequence}"))
+
+
+def as_json(action: OperatorAction) -> dict[str, object]:
+    return {
+        "id": action.id,
+        "time": exact(action.at),
+        "action": action.action,
+        "target": action.target or None,
+        "by": action.actor,
+        "reason": action.reason,
+        "settled": action.settled_at is not None,
+        "result": action.result,
+        "deletion": action.deletion_id,
+    }
+
+
+def _report(arguments: argparse.Namespace, action: OperatorAction, sentence: str) -> None:
+    if arguments.output == "json":
+        output.write_json(as_json(action))
+    else:
+        output.Screen().line(sentence)
+
+
+def _pause_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--growth", action="store_true", help="also stop adding nodes")
+    options.add_signature(parser)
+
+
+def _pause(arguments: argparse.Namespace, settings: Settings) -> int:
+    by = signature(arguments, settings)
+    with open_database(settings) as database, database.write() as tx:
+        action = actions.pause(tx, by, growth=arguments.growth)
+    consequence = "Nodes that have lost no pod are given back; the others wait for `ebbtide resume`."
+    _report(arguments, action, f"{action.result.capitalize()}. {consequence}")
+    return 0
+
+
+def _resume(arguments: argparse.Namespace, settings: Settings) -> int:
+    by = signature(arguments, settings)
+    with open_database(settings) as database, database.write() as tx:
+        action = actions.resume(tx, by)
+    _report(arguments, action, f"{action.result.capitalize()}.")
+    return 0
+
+
+def _node_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("node", type=options.name_of("node"), metavar="NODE")
+    options.add_signature(parser)
+
+
+def _cancel(arguments: argparse.Namespace, settings: Settings) -> int:
+    by = signature(arguments, settings)
+    with open_database(settings) as database, database.write() as tx:
+        action = actions.cancel(tx, by, arguments.node)
+        if action.deletion_id:
+            _warn_if_unattended(tx, "the node stays closed until one is, or until `ebbtide stand-down`")
+    _report(arguments, action, f"{action.target}: {action.result}.")
+    return 0
+
+
+def _remove(arguments: argparse.Namespace, settings: Settings) -> int:
+    by, node = signature(arguments, settings), arguments.node
+    with open_database(settings) as database:
+        with database.write() as tx:
+            request = actions.request_removal(tx, by, node)
+            _warn_if_unattended(tx, "nothing answers until one is")
+            loop = loops.leased(tx)
+        if loop:
+            patience = 2 * settings.with_policy(loop.policy).scan_interval + _SLACK_SECONDS
+            request = _await_answer(database, request.id, min(patience, _LONGEST_WAIT))
+    if request.deletion_id:
+        sentence = f"{node}: deletion {request.deletion_id} has begun; follow it with `ebbtide show {node}`."
+    elif request.settled_at is None:
+        sentence = f"{node}: {request.result or 'no answer yet'}. The request stands for an hour, or until a cancel."
+    else:
+        sentence = f"{node}: {request.result}"
+    _report(arguments, request, sentence)
+    return int(request.settled_at is not None and not request.deletion_id)
+
+
+def _await_answer(database: Database, request_id: int, seconds: float) -> OperatorAction:
+    deadline = time.monotonic() + seconds
+    while True:
+        with database.read() as tx:
+            request = tx.session.get_one(OperatorAction, request_id)
+        if request.result or time.monotonic() > deadline:
+            return request
+        time.sleep(_POLL_SECONDS)
+
+
+def _resolve_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("deletion", type=options.words, metavar="ID|NODE", help="a stuck deletion, or its node")
+    parser.add_argument(
+        "--as",
+        dest="finding",
+        required=True,
+        choices=("deleted", "running"),
+        help="deleted closes the record and leaves the taint; running reopens the node if the provider agrees",
+    )
+    options.add_signature(parser)
+
+
+def _resolve(arguments: argparse.Namespace, settings: Settings) -> int:
+    by, is_deleted = signature(arguments, settings), arguments.finding == "deleted"
+    with open_database(settings) as database, database.write() as tx:
+        action = actions.resolve(tx, by, timeline.find(tx, arguments.deletion), is_deleted=is_deleted)
+        if not is_deleted:
+            _warn_if_unattended(tx, "the node stays closed until one is, or until `ebbtide stand-down`")
+    condition = "" if is_deleted else " The node is reopened once the provider shows its instance running."
+    _report(arguments, action, f"{action.target}: {action.result}.{condition}")
+    return 0
+
+
+PAUSE = Command(add_arguments=_pause_arguments, run=_pause)
+RESUME = Command(add_arguments=options.add_signature, run=_resume)
+CANCEL = Command(add_arguments=_node_arguments, run=_cancel)
+REMOVE = Command(add_arguments=_node_arguments, run=_remove)
+RESOLVE = Command(add_arguments=_resolve_arguments, run=_resolve)
