@@ -1,7 +1,7 @@
 """The inputs of one plan, with the indexes that several phases need."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,7 +44,9 @@ class PlanContext:
     previous: Memory
     settings: Settings
     now: float
-    preview: bool = False
+    preview: bool
+    explain: str
+    stopwatch: Callable[[], float]
 
     @cached_property
     def nodes(self) -> dict[str, Node]:

@@ -55,7 +55,7 @@ def find_unreplaced(context: PlanContext, tainted: list[str]) -> Unreplaced:
         elif is_recent and entry.by_rebalance:
             found.unsent.append(old)
             found.pods.append((_stand_in(old, snapshot), entry.node_name))
-    for entry in _without_replacement_pod(gone, terminating, snapshot):
+    for entry in _not_replaced(gone, terminating, snapshot):
         found.expire_at.append(entry.at + RESERVATION_SECONDS)
         pvcs = present.get(entry.uid, entry).pvcs
         found.pods.append((_stand_in(Pod(name=entry.name, shape=entry.shape, pvcs=pvcs), snapshot), entry.node_name))
@@ -67,9 +67,7 @@ def _stand_in(pod: Pod, snapshot: Snapshot) -> Pod:
     return StandIn(name=pod.name, shape=pod.shape, pvcs=existing, phase="Pending")
 
 
-def _without_replacement_pod(
-    gone: list[EvictedPod], terminating: list[Pod], snapshot: Snapshot
-) -> Iterator[EvictedPod]:
+def _not_replaced(gone: list[EvictedPod], terminating: list[Pod], snapshot: Snapshot) -> Iterator[EvictedPod]:
     """The `terminating` pods have a stand-in already, so they count as present."""
     by_owner: dict[tuple[str, Owner], list[EvictedPod]] = defaultdict(list)
     for entry in sorted(gone, key=lambda entry: -entry.at):

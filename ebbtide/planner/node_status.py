@@ -96,10 +96,8 @@ def classify_nodes(context: PlanContext) -> NodeStatuses:
         if deletion or any(taint.key == keys.HARD_TAINT for taint in node.taints):
             return NodeStatus.DELETING
         ready = is_ready(node, settings)
-        may_be_starting = context.now < node.created + option(
-            context.group(node.name), settings, "max_node_startup_time"
-        )
-        if may_be_starting and (not ready or lacks_gpus(node, node_groups)):
+        startup_ends = node.created + option(context.group(node.name), settings, "max_node_startup_time")
+        if context.now < startup_ends and (not ready or lacks_gpus(node, node_groups)):
             return NodeStatus.STARTING
         return NodeStatus.READY if ready else NodeStatus.UNREADY
 

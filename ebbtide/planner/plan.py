@@ -46,7 +46,7 @@ def make_plan(
     and lists every reason that a node stays. In a large cluster, the pods of a node that stays anyway are tried
     elsewhere only for the node named by `explain`. `stopwatch` measures --scale-down-simulation-timeout.
     """
-    context = PlanContext(snapshot, node_groups, in_flight, memory, settings, now, preview)
+    context = PlanContext(snapshot, node_groups, in_flight, memory, settings, now, preview, explain, stopwatch)
     statuses = classify_nodes(context)
     health = assess_health(context, statuses)
     # The phases compete for room and for disruptions, so each takes its share out of `simulation` and `pdbs`.
@@ -57,8 +57,8 @@ def make_plan(
     reserved = reserve(context, upcoming.statuses, upcoming.expected, simulation, pdbs)
     up = plan_scale_up(context, health, upcoming, reserved, simulation)
     postpone_upcoming(upcoming, simulation)
-    kept = [*upcoming.kept, *reserved.kept, *up.kept]
-    down = plan_scale_down(context, eligibility, kept, reserved, up.scale_ups, simulation, pdbs, explain, stopwatch)
+    eligibility.keep([*upcoming.kept, *reserved.kept, *up.kept])
+    down = plan_scale_down(context, eligibility, reserved, up.scale_ups, simulation, pdbs)
     rebalanced = Rebalancing()
     if rebalancing:
         rebalanced = plan_rebalancing(context, rebalancing, health, reserved, up.expected, down, simulation, pdbs)

@@ -177,9 +177,7 @@ class _Round:
         elsewhere, full = [], set()
 
         def suits(pod: Pod, load: Load) -> bool:
-            return band.has_room(load, pod) and bool(
-                self._simulation.eligible_nodes(pod) & self._simulation.node_set((load.node.name,))
-            )
+            return band.has_room(load, pod) and self._simulation.is_eligible(pod, load.node.name)
 
         for pod in self._arriving:
             if pod.shape not in full and (load := destinations.first(partial(suits, pod))):

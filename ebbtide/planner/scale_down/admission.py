@@ -5,7 +5,6 @@ so among nodes that have no others, the quickest to drain goes first.
 """
 
 from collections import Counter
-from collections.abc import Sequence
 
 from ebbtide.cluster.objects import Pdb, Pod
 from ebbtide.planner.context import PlanContext
@@ -25,12 +24,11 @@ MOST_RECOVERIES = 2
 # What a PDB's recovery takes besides the replacement pod's start: the controllers, the scheduler and our own retry.
 RECOVERY_SLACK_SECONDS = 10.0
 
+Candidates = list[Candidate]
 _NO_ROOM_YET = Reason(Code.WAITING_FOR_PODS, "it waits until the pods of other drains have landed")
 
 
-def within_limits(
-    due: list[Candidate], context: PlanContext, pdbs: PdbTracker
-) -> tuple[list[Candidate], list[Candidate]]:
+def within_limits(due: Candidates, context: PlanContext, pdbs: PdbTracker) -> tuple[Candidates, Candidates]:
     """The empty nodes, and the drains, that the free slots and the PDBs let start."""
     settings, stages = context.settings, [deletion.stage for deletion in context.in_flight.deletions]
     slots = max(settings.max_scale_down_parallelism - sum(stage.holds_slot for stage in stages), 0)
@@ -38,8 +36,7 @@ def within_limits(
     slots = min(slots - len(empty), settings.max_drain_parallelism - sum(stage.holds_drain_slot for stage in stages))
 
     def place_in_line(candidate: Candidate) -> tuple[int, float, int]:
-        pods = candidate.reschedulable
-        return candidate.policy.order, -max(context.sizes.of(pods[0]) if pods else 0.0, SMALL_POD), len(pods)
+        return candidate.policy.order, -max(candidate.pods.largest, SMALL_POD), len(candidate.reschedulable)
 
     occupied = sorted((candidate for candidate in due if candidate.verdict.needs_drain), key=place_in_line)
     allowance, chosen = _PdbAllowance(pdbs, settings.max_pod_eviction_time, context.now), set[Candidate]()
@@ -90,8 +87,8 @@ class _PdbAllowance:
 
 
 def without_stranding(
-    drains: list[Candidate], reserved: Reservations, were_deferred: set[str], check: StrandingCheck
-) -> tuple[list[Candidate], list[Pod]]:
+    drains: Candidates, reserved: Reservations, were_deferred: set[str], check: StrandingCheck
+) -> tuple[Candidates, list[Pod]]:
     """The drains that can start, and the pods of these and of earlier drains whose evictions are deferred."""
     simulation = check.simulation
     deferred = [pod for pod in reserved.evicting if pod.uid in were_deferred and pod.deleted is None]
@@ -112,7 +109,7 @@ def without_stranding(
 
 def keep_if_tight(candidate: Candidate, check: StrandingCheck) -> None:
     """Keeps a node whose drain could strand a pod even if it were the only drain."""
-    if stranded := _stranded_by([candidate], check):
+    if stranded := _stranded_by([candidate], [], [], check):
         what = "could be left without room, since the scheduler spreads pods and does not pack them"
         verdict = candidate.verdict
         verdict.unneeded, verdict.moves, verdict.reasons = False, [], [about(stranded[0], Code.TIGHT_FIT, what)]
@@ -124,9 +121,7 @@ def _destinations(pods: list[Pod], statuses: NodeStatuses, check: StrandingCheck
     return check.simulation.eligible_for_any(leaving) & check.staying
 
 
-def _stranded_by(
-    drains: list[Candidate], check: StrandingCheck, moving: Sequence[Pod] = (), deferred: Sequence[Pod] = ()
-) -> list[Pod]:
+def _stranded_by(drains: Candidates, moving: list[Pod], deferred: list[Pod], check: StrandingCheck) -> list[Pod]:
     checkpoint = check.simulation.checkpoint()
     for candidate in drains:
         check.simulation.taint(candidate.name)
@@ -137,12 +132,12 @@ def _stranded_by(
 
 
 def _safe_part(
-    drains: list[Candidate], moving: list[Pod], deferred: list[Pod], busy: NodeSet, check: StrandingCheck
-) -> list[Candidate]:
+    drains: Candidates, moving: list[Pod], deferred: list[Pod], busy: NodeSet, check: StrandingCheck
+) -> Candidates:
     """Postpones the last of the drains that compete for the same room, ever more at once, until no pod is stranded."""
     simulation, most = check.simulation, 1
     eligible = {candidate: simulation.eligible_for_any(candidate.reschedulable) & check.staying for candidate in drains}
-    while drains and (stranded := _stranded_by(drains, check, moving, deferred)):
+    while drains and (stranded := _stranded_by(drains, moving, deferred, check)):
         postponed: set[Candidate] = set()
         for pod in stranded:
             contested = simulation.eligible_nodes(pod) & check.staying

@@ -52,6 +52,12 @@ class Eligibility(PhaseResult):
     # In the order in which to try them. A preview includes nodes that stay, so as to find all their reasons.
     candidates: list[Candidate] = field(default_factory=list)
 
+    def keep(self, kept: list[tuple[str, Reason]]) -> None:
+        """Adds what other phases need the nodes for. They may name nodes that are only simulated."""
+        for name, reason in dict.fromkeys(kept):
+            if name in self.verdicts:
+                self.verdicts[name].reasons.append(reason)
+
 
 def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupHealth, pdbs: PdbTracker) -> Eligibility:
     result, settings, now = Eligibility(), context.settings, context.now
@@ -124,11 +130,7 @@ def _policy_reasons(
 
 def _in_order(candidates: list[Candidate], statuses: NodeStatuses, context: PlanContext) -> list[Candidate]:
     """A node's disruption cost weighs its evictions, the room that its pods need, and the size of the largest."""
-    sizes = context.sizes
-    parts = {
-        c: (len(c.reschedulable), c.pods.load, sizes.of(c.reschedulable[0]) if c.reschedulable else 0.0)
-        for c in candidates
-    }
+    parts = {c: (len(c.reschedulable), c.pods.load, c.pods.largest) for c in candidates}
     pods, load, largest = (sum(part[i] for part in parts.values()) or 1.0 for i in range(3))
 
     def rank(candidate: Candidate) -> tuple[object, ...]:

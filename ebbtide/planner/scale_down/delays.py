@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.inputs import GroupHistory
+from ebbtide.planner.inputs import InFlight
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_status import option
 from ebbtide.planner.reasons import Code, Reason
@@ -20,11 +20,9 @@ LEAST_GAP_SECONDS, LONGEST_GAP_SECONDS = 30.0, 180.0
 LONGEST_GAP_SCANS = 5
 
 
-def find_cooldowns(
-    history: dict[str, GroupHistory], new: list[ScaleUpPlan], settings: Settings, now: float
-) -> Cooldowns:
+def find_cooldowns(in_flight: InFlight, new: list[ScaleUpPlan], settings: Settings, now: float) -> Cooldowns:
     events = [(scale_up.group, "a scale-up", now + settings.scale_down_delay_after_add) for scale_up in new]
-    for group, last in history.items():
+    for group, last in in_flight.history.items():
         for what, at, delay in (
             ("a scale-up", last.scaled_up, settings.scale_down_delay_after_add),
             ("a deletion", last.scaled_down, settings.scale_down_delay_after_delete),

@@ -1,6 +1,5 @@
 """Scale-down's phase of a plan: which candidates are unneeded, which of those are due, and which of those start."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ebbtide.cluster.objects import Pod
@@ -44,27 +43,21 @@ class ScaleDown(PhaseResult):
 def plan_scale_down(
     context: PlanContext,
     eligibility: Eligibility,
-    kept: list[tuple[str, Reason]],
     reserved: Reservations,
     scale_ups: list[ScaleUpPlan],
     simulation: Simulation,
     pdbs: PdbTracker,
-    explain: str,
-    stopwatch: Callable[[], float],
 ) -> ScaleDown:
     """Completes the verdicts of `eligibility`, and charges the PDBs of the drains that start."""
     result, candidates, previous = ScaleDown(eligibility.verdicts), eligibility.candidates, context.previous
-    for name, reason in dict.fromkeys(kept):
-        if name in result.verdicts:
-            result.verdicts[name].reasons.append(reason)
     if not context.preview:
         _recheck_tight_fits(candidates, reserved, context, simulation)
     unmoved = simulation.checkpoint()
-    unneeded = UnneededNodes(context, candidates, reserved, simulation, pdbs, explain).choose(stopwatch)
+    unneeded = UnneededNodes(context, eligibility, reserved, simulation, pdbs).choose()
     if context.preview:
         return result
 
-    result.cooldowns = delays.find_cooldowns(context.in_flight.history, scale_ups, context.settings, context.now)
+    result.cooldowns = delays.find_cooldowns(context.in_flight, scale_ups, context.settings, context.now)
     since = delays.unneeded_since(unneeded, previous, context.settings, context.now)
     for candidate in unneeded:
         for reason, until in delays.delays_of(candidate, since[candidate.verdict.node.uid], result.cooldowns, context):

@@ -7,7 +7,6 @@ those pods get another node along with its own: in the finished plan each pod mo
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.context import PlanContext
@@ -15,7 +14,7 @@ from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.reservations import Reservations
-from ebbtide.planner.scale_down.candidates import Candidate
+from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
 from ebbtide.planner.scale_down.minimums import Minimums
 from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions, deadlocks
 from ebbtide.planner.simulation.cluster import Simulation
@@ -43,15 +42,9 @@ class UnneededNodes:
     """Tries to empty the candidates one after another, and writes the result in each one's verdict."""
 
     def __init__(
-        self,
-        context: PlanContext,
-        candidates: list[Candidate],
-        reserved: Reservations,
-        simulation: Simulation,
-        pdbs: PdbTracker,
-        explain: str,
+        self, context: PlanContext, found: Eligibility, reserved: Reservations, simulation: Simulation, pdbs: PdbTracker
     ) -> None:
-        self._context, self._simulation, self._pdbs, self._explain = context, simulation, pdbs, explain
+        self._context, self._simulation, self._pdbs, candidates = context, simulation, pdbs, found.candidates
         self._candidates = {candidate.name: candidate for candidate in candidates}
         self._is_large = sum(len(candidate.reschedulable) for candidate in candidates) > MANY_PODS
         self._minimums = Minimums(context, reserved.statuses)
@@ -61,9 +54,9 @@ class UnneededNodes:
         self._received: dict[str, list[Pod]] = defaultdict(list)
         self._itemized = self._failed_receivers = 0
 
-    def choose(self, stopwatch: Callable[[], float]) -> list[Candidate]:
+    def choose(self) -> list[Candidate]:
         """The candidates that can all go together. They are left tainted in the simulation, with their pods moved."""
-        context, candidates = self._context, self._candidates.values()
+        context, candidates, stopwatch = self._context, self._candidates.values(), self._context.stopwatch
         self._keep_unmodelled()
         kept = [candidate for candidate in candidates if candidate.verdict.reasons]
         for candidate in kept:
@@ -90,7 +83,7 @@ class UnneededNodes:
                     candidate.verdict.reasons.append(reason)
 
     def _wants_every_reason(self, candidate: Candidate) -> bool:
-        is_affordable = not self._is_large or candidate.name == self._explain
+        is_affordable = not self._is_large or candidate.name == self._context.explain
         return self._context.preview and is_affordable and bool(candidate.verdict.group)
 
     def _explain_kept(self, candidate: Candidate) -> None:
@@ -141,7 +134,7 @@ class UnneededNodes:
     def _no_place(self, pod: Pod, name: str) -> Reason:
         self._itemized += len(self._context.nodes)
         others = self._destinations & ~self._simulation.node_set((name,))
-        itemize = self._itemized <= MOST_NODES_ITEMIZED or name == self._explain
+        itemize = self._itemized <= MOST_NODES_ITEMIZED or name == self._context.explain
         refusals = self._simulation.refusals(pod, others, itemize=itemize)
         details = "; ".join(f"{complaint} ({count} node{'s' * (count > 1)})" for complaint, count in refusals.items())
         return about(pod, Code.NO_PLACE, f"fits on no other node: {details or 'there is none in service'}")

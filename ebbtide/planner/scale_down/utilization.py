@@ -18,23 +18,21 @@ from ebbtide.planner.pdb import PdbTracker
 class NodePods:
     """The pods of one node, sorted by what removing the node would mean for them."""
 
-    __slots__ = ("cpu", "load", "maybe_blocking", "memory", "node", "pdbs", "reschedulable")
+    __slots__ = ("cpu", "largest", "load", "maybe_blocking", "memory", "node", "pdbs", "reschedulable")
 
     def __init__(self, node: Node) -> None:
         self.node = node
         # The requests that count towards utilization.
         self.cpu = self.memory = 0
-        # The pods that need a new node, largest first; their total size; and a PDB for each that has one.
+        # The pods that need a new node, largest first; the size of that and of all; and a PDB for each that has one.
         self.reschedulable: list[Pod] = []
-        self.load = 0.0
+        self.largest = self.load = 0.0
         self.pdbs: list[Pdb] = []
         # The pods that must leave, and whose eviction something may forbid.
         self.maybe_blocking: list[Pod] = []
 
 
-def sort_pods(
-    nodes: Iterable[Node], pods: Iterable[Pod], context: PlanContext, pdbs: PdbTracker
-) -> dict[str, NodePods]:
+def sort_pods(nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs: PdbTracker) -> dict[str, NodePods]:
     by_node = {node.name: NodePods(node) for node in nodes}
     by_shape: dict[Shape, list[Pod]] = defaultdict(list)
     for pod in pods:
@@ -70,7 +68,7 @@ def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanConte
             is_evictable = is_evictable and not eviction_rules.blockers(pod, snapshot, pdbs, settings, now)
         if moves:
             own.reschedulable.append(pod)
-            own.load += size
+            own.largest, own.load = own.largest or size, own.load + size
             own.pdbs += covering
         if leaves and not is_evictable:
             own.maybe_blocking.append(pod)
@@ -88,9 +86,7 @@ def utilization(own: NodePods, pods: list[Pod], context: PlanContext) -> tuple[f
         ignored = [p for p in pods if (skip_daemons and p.shape.is_daemon) or (skip_mirrors and p.shape.is_mirror)]
 
     def requested(some: list[Pod], resource: str) -> int:
-        counted = (
-            pod for pod in some if not is_expendable(pod, settings) and not is_long_terminating(pod, context.now)
-        )
+        counted = (p for p in some if not is_expendable(p, settings) and not is_long_terminating(p, context.now))
         return sum(pod.shape.requests.get(resource, 0) for pod in counted)
 
     def share(resource: str, total: int) -> float:

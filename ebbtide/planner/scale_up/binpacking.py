@@ -32,8 +32,6 @@ class Run:
 
 @dataclass
 class Packing:
-    """New nodes, and the pods that were placed on them."""
-
     # The group of each new node.
     nodes: dict[str, str] = field(default_factory=dict)
     placements: list[tuple[Pod, str]] = field(default_factory=list)
@@ -146,6 +144,4 @@ class Packer:
 
     def _might_take(self, name: str, run: Run) -> bool:
         pod, simulation = run.pods[0], self._simulation
-        if run.is_relative:
-            return bool(simulation.eligible_nodes(pod) & simulation.node_set((name,)))
-        return simulation.fits(pod, name)
+        return simulation.is_eligible(pod, name) if run.is_relative else simulation.fits(pod, name)

@@ -119,7 +119,7 @@ class _Review:
             for other in (pod, *simulation.pods_on(name)):
                 if not comes_with_node(other.shape):
                     simulation.unplace(other)
-            is_suitable = simulation.eligible_nodes(pod) & simulation.node_set((name,)) and all(
+            is_suitable = simulation.is_eligible(pod, name) and all(
                 simulation.free(name, resource) >= amount for resource, amount in shape.requests.items() if amount
             )
             # Rules about other pods change their answer as those pods move, which is no fault of the node.

@@ -139,8 +139,5 @@ def _with_daemon_sets(running: tuple[Shape, ...], snapshot: Snapshot, settings: 
     absent = (each for each in snapshot.daemon_sets if (each.namespace, each.name) not in present)
     others = [each.template for each in absent if each.template]
     cutoff = settings.expendable_pods_priority_cutoff
-    return tuple(
-        shape
-        for shape in (*running, *others)
-        if not shape.unreadable and (shape.priority is None or shape.priority >= cutoff)
-    )
+    readable = (shape for shape in (*running, *others) if not shape.unreadable)
+    return tuple(shape for shape in readable if shape.priority is None or shape.priority >= cutoff)

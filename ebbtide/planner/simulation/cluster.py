@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from ebbtide.cluster.objects import Node, Pod, Shape
 from ebbtide.cluster.snapshot import Snapshot
@@ -124,11 +125,11 @@ class Simulation:
         """The schedulable nodes that the pod's selector, node affinity and tolerations allow."""
         return self._profile(pod).eligible.allowed() & self._open
 
+    def is_eligible(self, pod: Pod, name: str) -> bool:
+        return bool(self.eligible_nodes(pod) >> self._index.numbers[name] & 1)
+
     def eligible_for_any(self, pods: Iterable[Pod]) -> NodeSet:
-        nodes = 0
-        for pod in pods:
-            nodes |= self.eligible_nodes(pod)
-        return nodes
+        return reduce(or_, map(self.eligible_nodes, pods), 0)
 
     def why_not(self, pod: Pod, name: str) -> str:
         """The first thing that keeps the pod off the node, such as "not enough cpu"; empty if it fits."""
@@ -303,9 +304,8 @@ class Simulation:
             filters = [each for each in self._filters if each.applies_to(pod)]
             is_plain = filters == [self._node_affinity, self._resources, self._pod_affinity]
             cohort, demand = self._pod_affinity.cohort(pod), self._resources.demand_of(shape)
-            profile = self._profiles[key] = _Profile(
-                filters, cohort, demand, self._node_affinity.eligible(shape), is_plain
-            )
+            eligible = self._node_affinity.eligible(shape)
+            profile = self._profiles[key] = _Profile(filters, cohort, demand, eligible, is_plain)
         return profile
 
     def _prepared(self, pod: Pod) -> _Profile:
