@@ -85,27 +85,13 @@ def _state(instance: Instance, node: dict[str, Any] | None) -> str:
 
 
 def show_audit(screen: Screen, installation: Installation) -> None:
-    screen.heading("The audit table node_deletions (times in UTC)")
-    screen.table(
-        ("node", "state", "reason", "used", "evicted", "cloud call", "began", "ended"),
-        [
-            (
-                row["node_name"],
-                Styled(row["state"], "green" if row["state"] == "deleted" else "yellow"),
-                row["reason"],
-                f"{row['utilization'] or 0:4.0%}",
-                row["evicted"],
-                row["batch_id"] or "",
-                row["began"],
-                row["ended"] or "",
-            )
-            for row in installation.query(_DELETIONS)
-        ],
-        indent=2,
-    )
-    screen.heading("The audit table scale_ups")
-    screen.table(
-        ("group", "state", "nodes", "why"),
-        [(row["node_group"], row["state"], row["delta"], row["detail"]) for row in installation.query(_SCALE_UPS)],
-        indent=2,
-    )
+    rows = []
+    for node, state, reason, used, batch, evicted, began, ended in map(dict.values, installation.query(_DELETIONS)):
+        colour = "green" if state == "deleted" else "yellow"
+        rows.append(
+            (node, Styled(state, colour), reason, f"{used or 0:4.0%}", evicted, batch or "", began, ended or "")
+        )
+    headers = ("node", "state", "reason", "used", "evicted", "cloud call", "began", "ended")
+    screen.section("The audit table node_deletions (times in UTC)", headers, rows)
+    scale_ups = [list(row.values()) for row in installation.query(_SCALE_UPS)]
+    screen.section("The audit table scale_ups", ("group", "state", "nodes", "why"), scale_ups)

@@ -1,7 +1,7 @@
 """From a command line to the command that it names.
 
-A command is a module or object with ``add_arguments(parser)`` and ``run(arguments, settings) -> int``. It is imported only
-when chosen, so that ``ebbtide plan`` does not pay for Celery, SQL or the Kubernetes client.
+A command is a module or an object with ``add_arguments(parser)`` and ``run(arguments, settings) -> int``. It is
+imported only when chosen, so that ``ebbtide plan`` does not load Celery, SQL or the Kubernetes client.
 """
 
 import difflib

@@ -85,13 +85,8 @@ def _explain_node(screen: Screen, preview: Preview, verdict: Verdict) -> None:
     screen.table([], [*facts, ["Pods", str(len(pods))]], indent=2)
     _show_reasons(screen, "Why", verdict.reasons)
     _show_pods(screen, verdict, pods)
-    arriving = [
-        [pod.key, other.node.name]
-        for other in preview.plan.verdicts
-        if other.unneeded
-        for pod, to in other.moves
-        if to == name
-    ]
+    going = [other for other in preview.plan.verdicts if other.unneeded]
+    arriving = [[pod.key, other.node.name] for other in going for pod, to in other.moves if to == name]
     screen.section(f"It would take {counted(len(arriving), 'pod')} from nodes that go", ["pod", "from"], arriving)
 
 

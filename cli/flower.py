@@ -27,12 +27,8 @@ class Access:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--flower-address",
-        metavar="HOST:PORT",
-        default=DEFAULT_ADDRESS,
-        help=f"where Flower listens (default: %(default)s); beyond loopback it needs {FLOWER_LOGIN}=USER:PASSWORD",
-    )
+    where = f"where Flower listens (default: %(default)s); beyond loopback it needs {FLOWER_LOGIN}=USER:PASSWORD"
+    parser.add_argument("--flower-address", metavar="HOST:PORT", default=DEFAULT_ADDRESS, help=where)
     parser.add_argument("--flower-control", action="store_true", help="let Flower revoke tasks and stop workers")
 
 

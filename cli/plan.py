@@ -12,6 +12,7 @@ from ebbtide.settings import Settings
 
 add_arguments = plan_preview.add_arguments
 
+Rows = list[Sequence[Cell]]
 _MOST_ROWS = 20
 _MOST_NAMES = 3
 
@@ -75,24 +76,16 @@ def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
             for reason in verdict.reasons:
                 held.setdefault((reason.code, reason.subject), {})[verdict.node.name] = None
     ranked = sorted(held.items(), key=lambda entry: (-len(entry[1]), entry[0]))
-    rows: list[Sequence[Cell]] = [
-        [len(nodes), code, subject or "-", _few(list(nodes))] for (code, subject), nodes in ranked
-    ]
-    _section(
-        screen, "What keeps nodes (`ebbtide explain NODE` has the details)", ["nodes", "reason", "object", "on"], rows
-    )
+    rows: Rows = [[len(nodes), code, subject or "-", _few(list(nodes))] for (code, subject), nodes in ranked]
+    title = "What keeps nodes (`ebbtide explain NODE` has the details)"
+    _section(screen, title, ["nodes", "reason", "object", "on"], rows)
 
 
 def _show_scale_ups(screen: Screen, plan: Plan) -> None:
-    rows: list[Sequence[Cell]] = [
-        [
-            scale_up.group,
-            scale_up.delta,
-            f"{scale_up.size_before} -> {scale_up.size_before + scale_up.delta}",
-            _few([pod.key for pod in scale_up.pods]) or scale_up.why,
-        ]
-        for scale_up in plan.scale_ups
-    ]
+    rows: Rows = []
+    for each in plan.scale_ups:
+        sizes = f"{each.size_before} -> {each.size_before + each.delta}"
+        rows.append([each.group, each.delta, sizes, _few([pod.key for pod in each.pods]) or each.why])
     _section(screen, "Growth that it would ask for", ["group", "add", "size", "for"], rows)
 
 
@@ -100,7 +93,7 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for key, reasons in plan.unhelped.items():
         alike.setdefault(tuple((group, reason.code) for group, reason in reasons.items()), []).append(key)
-    rows: list[Sequence[Cell]] = []
+    rows: Rows = []
     for keys in sorted(alike.values(), key=len, reverse=True):
         pods = _few(keys, 1)
         for reason in plan.unhelped[keys[0]].values():
@@ -111,9 +104,7 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
 
 
 def _show_rebalancing(screen: Screen, plan: Plan) -> None:
-    rows: list[Sequence[Cell]] = [
-        [shed.pod.key, shed.pod.node_name, shed.to, shed.why] for shed in plan.rebalance_evictions
-    ]
+    rows: Rows = [[each.pod.key, each.pod.node_name, each.to, each.why] for each in plan.rebalance_evictions]
     _section(screen, "Evictions that would rebalance", ["pod", "from", "to", "why"], rows)
 
 

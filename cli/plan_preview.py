@@ -4,6 +4,7 @@ import argparse
 import gc
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from cli import output
 from cli.operators import options
@@ -28,23 +29,11 @@ class Preview:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--from",
-        dest="dumps",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="read kubectl's JSON or YAML, a cluster-info dump folder, or - for standard input, in place of the live "
-        "cluster; repeats",
-    )
-    parser.add_argument(
-        "--node-group-label",
-        dest="group_labels",
-        action="append",
-        default=[],
-        metavar="KEY",
-        help="label whose value names a node's group; repeats (default: those of EKS, GKE, AKS, kOps and Karpenter)",
-    )
+    add = partial(parser.add_argument, action="append", default=[])
+    dumps = "kubectl's JSON or YAML, a cluster-info dump folder, or - for standard input"
+    add("--from", dest="dumps", metavar="PATH", help=f"read {dumps}, in place of the live cluster; repeats")
+    label = "label whose value names a node's group; repeats (default: those of EKS, GKE, AKS, kOps and Karpenter)"
+    add("--node-group-label", dest="group_labels", metavar="KEY", help=label)
     options.add_output(parser)
 
 
@@ -66,17 +55,8 @@ def make_preview(snapshot: Snapshot, group_labels: list[str], settings: Settings
     policy = read_policy(settings.policy_config_file) if settings.policy_config_file else None
     node_groups = groups_by_label(snapshot.nodes, group_labels or USUAL_LABELS, settings.nodes)
     _warn_of_missing_groups(node_groups, group_labels)
-    plan, _ = make_plan(
-        snapshot,
-        node_groups,
-        InFlight(),
-        Memory(),
-        settings,
-        time.time(),
-        rebalancing=policy,
-        preview=True,
-        explain=explain,
-    )
+    given = snapshot, node_groups, InFlight(), Memory(), settings, time.time()
+    plan, _ = make_plan(*given, rebalancing=policy, preview=True, explain=explain)
     for warning in plan.warnings:
         output.warn(warning)
     return Preview(snapshot, node_groups, plan)

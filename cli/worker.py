@@ -23,12 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_concurrency(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--concurrency",
-        type=options.from_one_to(1000),
-        metavar="N",
-        help=f"threads of an action worker (default: {DEFAULT_CONCURRENCY})",
-    )
+    threads = f"threads of an action worker (default: {DEFAULT_CONCURRENCY})"
+    parser.add_argument("--concurrency", type=options.from_one_to(1000), metavar="N", help=threads)
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:

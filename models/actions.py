@@ -27,16 +27,8 @@ class Signature:
 def record(
     tx: Transaction, by: Signature, action: str, result: str, *, target: str = "", deletion_id: int | None = None
 ) -> OperatorAction:
-    row = OperatorAction(
-        at=tx.now,
-        actor=by.actor,
-        reason=by.reason,
-        action=action,
-        target=target,
-        result=result,
-        deletion_id=deletion_id,
-        settled_at=tx.now,
-    )
+    row = OperatorAction(action=action, target=target, result=result, deletion_id=deletion_id)
+    row.at, row.settled_at, row.actor, row.reason = tx.now, tx.now, by.actor, by.reason
     tx.session.add(row)
     return row
 

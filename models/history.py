@@ -81,11 +81,9 @@ def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     query = query.where(*_equal((e.node_name, wanted.node), (e.node_group, wanted.group)))
     query = query.where(*_of_pods(tx, wanted, e) if wanted.is_about_pods else [e.deletion_id.is_(None)])
     for row in _latest(tx, query, wanted, e.updated_at, (e.state, EvictionState)):
-        cause = (
-            "" if row.reason is EvictionReason.REBALANCE else f"deletion {row.deletion_id} of its node ({row.cause})"
-        )
-        detail, pod = "; ".join(filter(None, (cause, row.detail))), f"{row.namespace}/{row.pod_name}"
-        outcome = "" if row.state is EvictionState.EVICTED else row.error
+        cause = f"deletion {row.deletion_id} of its node ({row.cause})"
+        detail = row.detail if row.reason is EvictionReason.REBALANCE else "; ".join(filter(None, (cause, row.detail)))
+        outcome, pod = "" if row.state is EvictionState.EVICTED else row.error, f"{row.namespace}/{row.pod_name}"
         entry = Entry(row.updated_at, "eviction", row.id, row.state, row.reason, detail, outcome, pod=pod)
         yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.deletion_id)
 

@@ -35,7 +35,7 @@ class Overview:
 def read(tx: Transaction) -> Overview:
     session, recently = tx.session, tx.now - RECENT_SECONDS
     groups = session.scalars(select(NodeGroup).where(NodeGroup.backoff_until > tx.now))
-    rebalance_evictions = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
+    evictions = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
     failures = select(Failure).where(Failure.at > recently)
     return Overview(
         now=tx.now,
@@ -48,9 +48,7 @@ def read(tx: Transaction) -> Overview:
         deletions=[*deletions.open_rows(tx), *deletions.open_rows(tx, dry_run=True)],
         scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],
         requests=actions.removal_requests(tx),
-        rebalancing=session.scalars(rebalance_evictions.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[
-            ::-1
-        ],
+        rebalancing=session.scalars(evictions.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[::-1],
         failures=session.scalars(failures.order_by(Failure.at.desc()).limit(_RECENT_ROWS)).all()[::-1],
     )
 

@@ -39,15 +39,9 @@ def provision_seconds(group: Group | None, settings: Settings) -> float:
 
 def begin(tx: Transaction, scale_up: ScaleUpPlan, *, dry_run: bool) -> ScaleUp:
     row = ScaleUp(
-        node_group=scale_up.group,
-        state=ScaleUpState.PLANNED,
-        detail=scale_up.why,
-        dry_run=dry_run,
-        delta=scale_up.delta,
-        size_before=scale_up.size_before,
-        created_at=tx.now,
-        version=0,
+        node_group=scale_up.group, delta=scale_up.delta, size_before=scale_up.size_before, detail=scale_up.why
     )
+    row.state, row.dry_run, row.created_at, row.version = ScaleUpState.PLANNED, dry_run, tx.now, 0
     if not dry_run:
         row.next_step_at, row.deadline_at = tx.now, tx.now + STALE_SECONDS
     tx.session.add(row)

@@ -48,14 +48,12 @@ def read(tx: Transaction, row: Deletion) -> Timeline:
     events = session.scalars(select(DeletionEvent).where(DeletionEvent.deletion_id == row.id))
     evictions = session.scalars(select(Eviction).where(Eviction.deletion_id == row.id))
     failures = session.scalars(select(Failure).where(Failure.deletion_id == row.id))
-    batches = session.execute(
-        select(Batch, BatchMember.outcome).join(BatchMember).where(BatchMember.deletion_id == row.id)
-    )
+    calls = select(Batch, BatchMember.outcome).join(BatchMember).where(BatchMember.deletion_id == row.id)
     return Timeline(
         deletion=row,
         events=sorted(events, key=lambda each: each.id),
         evictions=sorted(evictions, key=lambda each: each.id),
-        batches=sorted(((batch, outcome) for batch, outcome in batches), key=lambda pair: pair[0].id),
+        batches=sorted(((batch, outcome) for batch, outcome in session.execute(calls)), key=lambda pair: pair[0].id),
         failures=sorted(failures, key=lambda each: each.id),
         others=[other for other in attempts(tx, row.node_name) if other is not row],
     )

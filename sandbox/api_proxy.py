@@ -17,15 +17,8 @@ _WATCH = re.compile(r"[?&]watch=(1|true)", re.IGNORECASE)
 _OWN_HEADERS = ("connection", "content-length", "transfer-encoding")
 
 
-def _status(code: int, reason: str) -> dict[str, object]:
-    return {
-        "kind": "Status",
-        "apiVersion": "v1",
-        "status": "Failure",
-        "code": code,
-        "reason": reason,
-        "message": reason,
-    }
+def _status(code: int, why: str) -> dict[str, object]:
+    return {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": why, "message": why}
 
 
 @dataclass

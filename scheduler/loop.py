@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ebbtide.cluster import kinds
@@ -35,9 +36,8 @@ class Loop:
         self._triggers = Triggers(lambda: self._lease.held and not self._cache.trouble())
         self._wakeups = DrainWakeups(runtime.database)
         self._cache: Cache = Cache(runtime.client, self._settings, self._saw)
-        self._lease: DatabaseLease = DatabaseLease(
-            runtime, self._may_hold_lease, lambda: self._triggers.want("gained the lease")
-        )
+        on_acquired = partial(self._triggers.want, "gained the lease")
+        self._lease: DatabaseLease = DatabaseLease(runtime, self._may_hold_lease, on_acquired)
         self._reconciler = Reconciler(runtime, self._cache, self._lease)
         self._activity = Activity(self._settings, self._lease)
         self._running = threading.Lock()

@@ -153,9 +153,8 @@ class _StandDown:
             if self._lease.held:
                 track_scale_ups.follow(tx, provisioning, node_groups, nodes, self._settings, settled_before)
             idle = Plan(verdicts=[Verdict(node=node) for node in nodes])
-            sync_taints.sync(
-                tx, idle, node_groups, self._settings, set(), provider.call_seconds + provider.settle_seconds
-            )
+            untaint_after = provider.call_seconds + provider.settle_seconds
+            sync_taints.sync(tx, idle, node_groups, self._settings, set(), untaint_after)
             return [*_open_work(tx), *_marked_nodes(tx, nodes, node_groups)]
 
 
@@ -170,10 +169,8 @@ def _open_work(tx: Transaction) -> Iterator[Leftover]:
     for scale_up in scale_ups.open_rows(tx):
         why = f"scale-up {scale_up.id} is {scale_up.state}, with {len(scale_up.registered)} of {scale_up.delta} nodes"
         yield Leftover(f"group {scale_up.node_group}", why, is_moving=True)
-    for eviction in tx.session.scalars(select(Eviction).where(Eviction.next_step_at.is_not(None))):
-        yield Leftover(
-            f"pod {eviction.namespace}/{eviction.pod_name}", f"its eviction is {eviction.state}", is_moving=True
-        )
+    for pod in tx.session.scalars(select(Eviction).where(Eviction.next_step_at.is_not(None))):
+        yield Leftover(f"pod {pod.namespace}/{pod.pod_name}", f"its eviction is {pod.state}", is_moving=True)
 
 
 def _marked_nodes(tx: Transaction, nodes: Sequence[Node], node_groups: NodeGroups) -> Iterator[Leftover]:

@@ -28,12 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--state", type=_states, action="extend", default=[], metavar="STATE", help="repeats, or a list with commas")
     add("--since", type=times.moment, metavar="TIME", help="an age (12h, 30d), a UTC date, or a time with its zone")
     add("--until", type=times.moment, metavar="TIME", help="likewise; a date means the start of that day")
-    add(
-        "--limit",
-        type=_limit,
-        metavar="N",
-        help=f"the latest N; 0 is all (default: {_TABLE_ROWS} in a table, else all)",
-    )
+    latest = f"the latest N; 0 is all (default: {_TABLE_ROWS} in a table, else all)"
+    add("--limit", type=_limit, metavar="N", help=latest)
     options.add_output(parser, "csv")
 
 
@@ -108,6 +104,6 @@ def _row(entry: Entry) -> list[Cell]:
         what, why = "eviction", f"{entry.reason}: {why}"
     if entry.pod:
         what += f" {'of' if entry.kind == 'eviction' else 'for'} {entry.pod}"
-    state = views.state(entry.state, dry_run=entry.dry_run)
+    state = views.state(entry)
     why += f" -> {entry.outcome}" if entry.outcome else ""
     return [times.stamp(entry.time), what, state, entry.node or "-", entry.group or "-", why]

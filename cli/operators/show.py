@@ -61,7 +61,7 @@ def _as_json(found: Timeline) -> dict[str, object]:
 
 def _show(found: Timeline, now: float) -> None:
     screen, row = Screen(), found.deletion
-    screen.line(Styled(f"Deletion {row.id} of {row.node_name}: ", "bold"), views.state(row.state, dry_run=row.dry_run))
+    screen.line(Styled(f"Deletion {row.id} of {row.node_name}: ", "bold"), views.state(row))
     facts = [
         ("Group", row.node_group),
         ("Instance", row.provider_id),
@@ -90,11 +90,8 @@ def _steps(found: Timeline) -> Iterator[tuple[float, Cell, str]]:
     for batch, outcome in found.batches:
         own = "" if outcome is batch.outcome else f" (for this node, {outcome})"
         error = f": {batch.error}" if batch.error else ""
-        yield (
-            batch.created_at,
-            "cloud call",
-            f"batch {batch.id} of {counted(batch.size, 'node')}, {batch.outcome}{own}{error}",
-        )
+        size = counted(batch.size, "node")
+        yield batch.created_at, "cloud call", f"batch {batch.id} of {size}, {batch.outcome}{own}{error}"
 
 
 def _eviction(row: Eviction) -> str:

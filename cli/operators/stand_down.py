@@ -11,13 +11,8 @@ from scheduler.stand_down import stand_down
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--timeout",
-        type=times.duration,
-        default=300.0,
-        metavar="DURATION",
-        help="how long to wait for the cloud to finish what it was told (default: 5m)",
-    )
+    wait = "how long to wait for the cloud to finish what it was told (default: 5m)"
+    parser.add_argument("--timeout", type=times.duration, default=300.0, metavar="DURATION", help=wait)
     options.add_signature(parser)
 
 

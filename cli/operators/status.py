@@ -6,6 +6,7 @@ from cli import output
 from cli.operators import options, steering, views
 from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
+from cli.operators.views import state
 from cli.output import Cell, Screen, Styled, counted
 from ebbtide.settings import Settings
 from models import overview
@@ -128,14 +129,14 @@ def _show_loops(screen: Screen, seen: Overview) -> None:
 def _show_loop(screen: Screen, loop: Loop, now: float) -> None:
     name = "Dry-run loop (changes nothing)" if loop.mode is Mode.DRY_RUN else "Loop"
     if loop.lease_expires_at > now:
-        standing = Styled(f"running as {loop.holder}", "green")
+        lease = Styled(f"running as {loop.holder}", "green")
     else:
-        standing = Styled(f"stopped since {stamp(loop.lease_expires_at)}", "bold red")
+        lease = Styled(f"stopped since {stamp(loop.lease_expires_at)}", "bold red")
     plan = "no plan yet"
     if loop.planned_at is not None:
         sizes = f"{counted(loop.node_count, 'node')} and {counted(loop.pod_count, 'pod')}"
         plan = f"last plan {span(now - loop.planned_at)} ago, on {sizes}"
-    screen.line(Styled(f"{name}: ", "bold"), standing, f"; {plan}")
+    screen.line(Styled(f"{name}: ", "bold"), lease, f"; {plan}")
     if loop.error:
         screen.line(Styled("Its last pass failed: ", "red"), loop.error, indent=2)
 
@@ -163,20 +164,14 @@ def _remark(seen: Overview, group: GroupReport) -> Styled:
 
 def _show_work(screen: Screen, seen: Overview) -> None:
     rows: list[list[Cell]] = [
-        [
-            *(row.id, row.node_name, row.node_group, views.state(row.state, dry_run=row.dry_run)),
-            *(span(seen.now - row.state_since), views.waiting_for(row)),
-        ]
+        [row.id, row.node_name, row.node_group, state(row), span(seen.now - row.state_since), views.waiting_for(row)]
         for row in seen.deletions
     ]
     screen.section("Deletions in flight", ["id", "node", "group", "state", "for", "waits for"], rows)
     if any(row.state is State.STUCK for row in seen.deletions):
         screen.line("Look a stuck one's instance up in the cloud, then see `ebbtide resolve --help`.", indent=2)
     rows = [
-        [
-            *(row.id, row.node_group, row.delta, views.state(row.state, dry_run=row.dry_run)),
-            *(span(seen.now - row.created_at), _scale_up_waits_for(row)),
-        ]
+        [row.id, row.node_group, row.delta, state(row), span(seen.now - row.created_at), _scale_up_waits_for(row)]
         for row in seen.scale_ups
     ]
     screen.section("Scale-ups in flight", ["id", "group", "adds", "state", "age", "waits for"], rows)
@@ -188,10 +183,7 @@ def _show_work(screen: Screen, seen: Overview) -> None:
 
 def _show_recent(screen: Screen, seen: Overview) -> None:
     rows: list[list[Cell]] = [
-        [
-            *(stamp(row.updated_at), f"{row.namespace}/{row.pod_name}", row.node_name),
-            *(views.state(row.state, dry_run=row.dry_run), row.error or row.detail),
-        ]
+        [stamp(row.updated_at), f"{row.namespace}/{row.pod_name}", row.node_name, state(row), row.error or row.detail]
         for row in seen.rebalancing
     ]
     screen.section("Recent rebalancing", ["time", "pod", "node", "state", "why"], rows)

@@ -120,13 +120,8 @@ def _await_answer(database: Database, request_id: int, seconds: float) -> Operat
 
 def _resolve_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("deletion", type=options.words, metavar="ID|NODE", help="a stuck deletion, or its node")
-    parser.add_argument(
-        "--as",
-        dest="finding",
-        required=True,
-        choices=("deleted", "running"),
-        help="deleted closes the record and leaves the taint; running reopens the node if the provider agrees",
-    )
+    effects = "deleted closes the record and leaves the taint; running reopens the node if the provider agrees"
+    parser.add_argument("--as", dest="finding", required=True, choices=("deleted", "running"), help=effects)
     options.add_signature(parser)
 
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from cli.operators.times import exact, stamp
 from cli.output import Screen, Styled
-from models.tables import Deletion, Eviction, Failure
+from models.history import Entry
+from models.tables import Deletion, Eviction, Failure, ScaleUp
 
 _STYLES = dict.fromkeys(("stuck", "failed", "refused"), "red") | dict.fromkeys(("deleted", "fulfilled"), "green")
 
 
-def state(word: str, *, dry_run: bool) -> Styled:
-    return Styled(f"{word} (dry run)", "cyan") if dry_run else Styled(word, _STYLES.get(word, ""))
+def state(row: Deletion | Eviction | ScaleUp | Entry) -> Styled:
+    return Styled(f"{row.state} (dry run)", "cyan") if row.dry_run else Styled(row.state, _STYLES.get(row.state, ""))
 
 
 def waiting_for(row: Deletion) -> str:
@@ -67,8 +68,5 @@ def failure_json(row: Failure) -> dict[str, object]:
 
 
 def show_attempts(screen: Screen, title: str, rows: Sequence[Deletion]) -> None:
-    cells = [
-        (row.id, stamp(row.created_at), state(row.state, dry_run=row.dry_run), row.outcome or waiting_for(row))
-        for row in rows
-    ]
+    cells = [(row.id, stamp(row.created_at), state(row), row.outcome or waiting_for(row)) for row in rows]
     screen.section(title, ["id", "began", "state", "outcome, or what it waits for"], cells)

@@ -142,16 +142,10 @@ def evict(
     options: dict[str, object] = {"preconditions": {"uid": uid}}
     if grace_seconds is not None:
         options["gracePeriodSeconds"] = grace_seconds
-    body = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": name, "namespace": namespace},
-        "deleteOptions": options,
-    }
+    metadata, path = {"name": name, "namespace": namespace}, f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
     try:
-        client.request(
-            "POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body=body, before_send=before_send
-        )
+        client.request("POST", path, body=body, before_send=before_send)
     except ApiError as error:
         return _refused(error)
     return EvictionReply(Answer.EVICTED)

@@ -116,13 +116,9 @@ class Client:
         """The lines of a watch. Raises after `silence` seconds without a byte."""
         limits = urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence)
         try:
+            url, headers = self._url(path, query), self._authorized()
             response = self._pool.urlopen(
-                "GET",
-                self._url(path, query),
-                headers=self._authorized(),
-                timeout=limits,
-                redirect=False,
-                preload_content=False,
+                "GET", url, headers=headers, timeout=limits, redirect=False, preload_content=False
             )
             with response:
                 if response.status >= 300:

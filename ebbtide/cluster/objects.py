@@ -233,7 +233,6 @@ class PriorityClass(Resource, kw_only=True):
 
 
 class ConfigMap(Resource, kw_only=True):
-    resource_version: str = ""
     data: dict[str, str] = {}
 
 

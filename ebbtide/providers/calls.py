@@ -47,13 +47,8 @@ class Calls(threading.local):
     The SDK must call `admit` once it has credentials, directly before it sends anything.
     """
 
-    def __init__(
-        self,
-        errors: tuple[type[Exception], ...],
-        is_refusal: Callable[[Exception], bool],
-        describe: Callable[[Exception], object] = str,
-    ) -> None:
-        self._errors, self._is_refusal, self._describe = errors, is_refusal, describe
+    def __init__(self, errors: tuple[type[Exception], ...], is_refusal: Callable[[Exception], bool]) -> None:
+        self._errors, self._is_refusal = errors, is_refusal
         self._guard: Guard | None = None
         self._sent = False
 
@@ -62,7 +57,7 @@ class Calls(threading.local):
         try:
             yield
         except self._errors as error:
-            raise ProviderError(f"cannot read {what}: {one_line(self._describe(error))}") from error
+            raise ProviderError(f"cannot read {what}: {one_line(error)}") from error
 
     @contextmanager
     def changing(self, action: str, guard: Guard) -> Iterator[None]:
@@ -71,7 +66,7 @@ class Calls(threading.local):
             yield
         except self._errors as error:
             kind = ProviderError if self._sent and not self._is_refusal(error) else Refused
-            raise kind(f"cannot {action}: {one_line(self._describe(error))}") from error
+            raise kind(f"cannot {action}: {one_line(error)}") from error
         finally:
             self._guard = None
 

@@ -196,10 +196,8 @@ def _last_holder(tx: Transaction) -> tuple[str, float]:
 
 
 def _may_be_acting(tx: Transaction) -> bool:
-    running = [
-        select(kind.id).where(kind.next_step_at > tx.now, kind.claimed)
-        for kind in (Deletion, ScaleUp, Eviction, MarkChange)
-    ]
+    kinds = (Deletion, ScaleUp, Eviction, MarkChange)
+    running = [select(kind.id).where(kind.next_step_at > tx.now, kind.claimed) for kind in kinds]
     # The step of a cancelled deletion goes on sending until its rollback is due.
     cancelled = select(Deletion.id).where(Deletion.next_step_at > tx.now, Deletion.state == State.ROLLING_BACK)
     unsettled = select(NodeGroup.id).where(NodeGroup.settles_at > tx.now)

@@ -38,13 +38,8 @@ class Activity:
         self._registry = own = CollectorRegistry()
         self._errors = Counter("cluster_autoscaler_errors", "Loops that failed", ["type"], registry=own)
         self._last = Gauge("cluster_autoscaler_last_activity", "When it last happened", ["activity"], registry=own)
-        self._durations = Histogram(
-            "cluster_autoscaler_function_duration_seconds",
-            "Time in a loop and its parts",
-            ["function"],
-            buckets=_BUCKETS,
-            registry=own,
-        )
+        name, what = "cluster_autoscaler_function_duration_seconds", "Time in a loop and its parts"
+        self._durations = Histogram(name, what, ["function"], buckets=_BUCKETS, registry=own)
         for name in _ERROR_TYPES.values():
             self._errors.labels(name)
 

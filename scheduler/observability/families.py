@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-
-def gauge(name: str, description: str, value: float) -> Metric:
-    return GaugeMetricFamily(name, description, value)
+gauge = GaugeMetricFamily
 
 
 def gauges(name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:

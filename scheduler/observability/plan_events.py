@@ -40,11 +40,8 @@ class PlanEvents:
         if not health.healthy and self._is_news("unhealthy", now):
             why = f"Cluster is unhealthy: {health.unready} nodes are unready, so nothing is scaled"
             yield Event(None, "ClusterUnhealthy", why, now, warning=True)
-        if (
-            self._settings.max_nodes_total
-            and ("up", NODE_LIMIT) in limits_met(done.plan)
-            and self._is_news("full", now)
-        ):
+        is_full = self._settings.max_nodes_total and ("up", NODE_LIMIT) in limits_met(done.plan)
+        if is_full and self._is_news("full", now):
             why = f"The cluster has reached --max-nodes-total={self._settings.max_nodes_total}"
             yield Event(None, "MaxNodesTotalReached", why, now, warning=True)
 

@@ -70,11 +70,8 @@ def _cluster(plan: Plan, inputs: LoopInputs) -> Iterator[Metric]:
     pending = sum(pod.unschedulable and not pod.node_name and pod.deleted is None for pod in inputs.snapshot.pods)
     pods = {"unschedulable": pending, "scheduler_unprocessed": 0}
     yield gauges("cluster_autoscaler_unschedulable_pods_count", "Pods that the scheduler can't place", "type", pods)
-    yield gauge(
-        "ebbtide_unhelped_pods",
-        "Pending pods that no node group can take",
-        sum(map(is_refusal, plan.unhelped.values())),
-    )
+    unhelped = sum(map(is_refusal, plan.unhelped.values()))
+    yield gauge("ebbtide_unhelped_pods", "Pending pods that no node group can take", unhelped)
 
 
 def _limits(inputs: LoopInputs, settings: Settings) -> Iterator[Metric]:

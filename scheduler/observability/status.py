@@ -14,9 +14,9 @@ from sqlalchemy import select
 from ebbtide.cluster.client import MERGE_PATCH, ApiError
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.results import GroupHealth
-from models import counts
+from models import counts, scale_ups
 from models.database import Transaction
-from models.tables import Failure, ScaleUp
+from models.tables import Failure
 from scheduler.observability.activity import Activity
 from scheduler.observability.events import Subject, timestamp
 from scheduler.reconcile.run_once import LoopResult
@@ -111,21 +111,15 @@ class StatusMap:
 
 def _conditions(tx: Transaction, done: LoopResult) -> Conditions:
     plan, inputs = done.plan, done.inputs
-    scaling_up = set(
-        tx.session.scalars(select(ScaleUp.node_group).where(ScaleUp.finished_at.is_(None), ~ScaleUp.dry_run))
-    )
+    scaling_up = {row.node_group for row in scale_ups.open_rows(tx)}
     unneeded = Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded)
-    conditions = {
-        "": {
-            "health": _health(plan.cluster_health),
-            "scaleUp": {"status": "InProgress" if scaling_up else "NoActivity"},
-            "scaleDown": _scale_down(unneeded.total()),
-        }
-    }
+    scale_up: Condition = {"status": "InProgress" if scaling_up else "NoActivity"}
+    whole = {"health": _health(plan.cluster_health), "scaleUp": scale_up, "scaleDown": _scale_down(unneeded.total())}
+    conditions = {"": whole}
     for group in inputs.node_groups.by_id.values():
         health = _health(plan.group_health.get(group.id, GroupHealth()), readable=not group.unreadable)
         if health["status"] == "Unhealthy":
-            scale_up: Condition = {"status": "Unhealthy"}
+            scale_up = {"status": "Unhealthy"}
         elif inputs.in_flight.is_backed_off(group.id, inputs.at):
             scale_up = {"status": "Backoff", "backoffInfo": _backoff_info(tx, group.id)}
         else:
@@ -147,14 +141,12 @@ def _health(health: GroupHealth, *, readable: bool = True) -> Condition:
         "beingDeleted": health.leaving,
         "unready": {"total": health.unready},
     }
-    return {
-        "status": "Healthy" if health.healthy and readable else "Unhealthy",
-        "nodeCounts": {
-            "registered": registered,
-            "longUnregistered": health.long_unregistered,
-            "unregistered": health.unregistered,
-        },
+    nodes = {
+        "registered": registered,
+        "longUnregistered": health.long_unregistered,
+        "unregistered": health.unregistered,
     }
+    return {"status": "Healthy" if health.healthy and readable else "Unhealthy", "nodeCounts": nodes}
 
 
 def _scale_down(candidates: int) -> Condition:

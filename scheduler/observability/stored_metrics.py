@@ -17,6 +17,7 @@ from scheduler.observability.families import gauge, gauges
 from workers.engine.queues import Task
 
 _FAILING_STEPS = (Task.TAINT, Task.DRAIN, Task.GATHER, Task.DELETE, Task.CONFIRM, Task.ROLL_BACK, Task.RESIZE)
+_STEP_NAMES = [*(task.step for task in _FAILING_STEPS), Task.CLEAN_UP.step, "provision"]
 _BEFORE_CALL = (Phase.BATCH_WINDOW, Phase.QUEUED)
 
 
@@ -36,10 +37,7 @@ _TOTALS: dict[Total, tuple[str, list[dict[str, str]]]] = {
     Total.EVICTED: ("Pods that drains evicted, or gave up on", _each("eviction_result", ("succeeded", "failed"))),
     Total.REBALANCED: ("Pods evicted to rebalance", [{}]),
     Total.DELETIONS: ("Deletions that ended", _each("outcome", (state for state in State if state not in SUCCESSORS))),
-    Total.FAILURES: (
-        "Failed attempts",
-        _each("step", [*(task.step for task in _FAILING_STEPS), Task.CLEAN_UP.step, "provision"]),
-    ),
+    Total.FAILURES: ("Failed attempts", _each("step", _STEP_NAMES)),
 }
 _HISTOGRAMS: dict[counts.Histogram, tuple[str, list[dict[str, str]]]] = {
     counts.STEP_SECONDS: ("Time that a deletion spent in a step", _each("step", Phase)),

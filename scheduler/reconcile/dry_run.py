@@ -12,12 +12,12 @@ from models.tables import Eviction
 from scheduler.reconcile import store_plan
 
 
-def record(tx: Transaction, plan: Plan, node_groups: NodeGroups, settings: Settings) -> None:
+def record(tx: Transaction, plan: Plan, groups: NodeGroups, settings: Settings) -> None:
     _record_deletions(tx, plan)
     _record_scale_ups(tx, plan)
     for eviction in plan.rebalance_evictions:
         if not tx.session.scalar(select(Eviction.id).where(Eviction.pod_uid == eviction.pod.uid, Eviction.dry_run)):
-            store_plan.begin_rebalance_eviction(tx, eviction, node_groups, settings)
+            store_plan.begin_eviction(tx, eviction, groups, settings)
 
 
 def end(tx: Transaction) -> None:

@@ -30,9 +30,8 @@ class NodeGroupReader:
     def groups(self, stored: Sequence[NodeGroup], now: float, *, provisioning: bool) -> list[Group]:
         """Bypasses the provider's cache after each of our changes, and once more when that change has settled."""
         moments = [at for row in stored for at in (row.changed_at, row.changed_at + self._provider.settle_seconds)]
-        fresh = any(self.fresh_at <= at <= now for at in moments) or (
-            provisioning and now > self.fresh_at + _PROVISIONING_POLL_SECONDS
-        )
+        is_polling = provisioning and now > self.fresh_at + _PROVISIONING_POLL_SECONDS
+        fresh = is_polling or any(self.fresh_at <= at <= now for at in moments)
         groups = self._provider.groups(fresh=fresh)
         if fresh:
             self.fresh_at = now

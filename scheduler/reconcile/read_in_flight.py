@@ -34,9 +34,7 @@ def read_in_flight(tx: Transaction, groups: Sequence[NodeGroup], settle_seconds:
         promised=promised,
         resizing=frozenset(row.node_group for row in open_scale_ups if row.state in scale_ups.UNDECIDED),
         history={g.id: GroupHistory(g.grown_at, g.shrunk_at, g.failed_at, g.backoff_until) for g in groups},
-        node_backoffs={
-            row.node_uid: Backoff(row.count, row.last_at) for row in tx.session.scalars(select(NodeBackoff))
-        },
+        node_backoffs={n.node_uid: Backoff(n.count, n.last_at) for n in tx.session.scalars(select(NodeBackoff))},
         forced={request.target: DisruptionReason.REQUESTED for request in actions.removal_requests(tx)},
         paused=tx.installation.paused,
         scale_up_paused=tx.installation.scale_up_paused,

@@ -73,16 +73,8 @@ class Reconciler:
         inputs = self._read()
         if term != self._term:
             self._begin_term(inputs.snapshot)
-        plan, memory = make_plan(
-            inputs.snapshot,
-            inputs.node_groups,
-            inputs.in_flight,
-            self._memory,
-            self._settings,
-            inputs.at,
-            rebalancing=self._rebalancing,
-            stopwatch=time.monotonic,
-        )
+        given = inputs.snapshot, inputs.node_groups, inputs.in_flight, self._memory, self._settings, inputs.at
+        plan, memory = make_plan(*given, rebalancing=self._rebalancing, stopwatch=time.monotonic)
         documents = {
             loops.MEMORY: msgspec.json.encode(memory),
             loops.SCALED_UP_FOR: msgspec.json.encode(sorted(inputs.in_flight.scaled_up_for)),
@@ -117,11 +109,8 @@ class Reconciler:
         snapshot = self._cache.snapshot()
         with database.read() as tx:
             pending = [pod for pod in snapshot.pods if pod.unschedulable and not pod.node_name]
-            in_flight = dataclasses.replace(
-                in_flight,
-                deletions=with_calls_since(tx, in_flight.deletions),
-                scaled_up_for=read_scaled_up_for(tx, pending),
-            )
+            deletions, scaled_up_for = with_calls_since(tx, in_flight.deletions), read_scaled_up_for(tx, pending)
+            in_flight = dataclasses.replace(in_flight, deletions=deletions, scaled_up_for=scaled_up_for)
         node_groups = self._group_reader.node_groups(groups, snapshot.nodes)
         return LoopInputs(began_at, tx.now, tx.began, snapshot, node_groups, in_flight, provisioning)
 

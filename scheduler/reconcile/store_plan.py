@@ -19,22 +19,20 @@ from workers.engine import dispatch
 _BACKOFF_RESET_SECONDS = 24 * 3600.0
 
 
-def store_groups(tx: Transaction, node_groups: NodeGroups, nodes: Sequence[Node]) -> None:
-    samples = node_groups.templates | {node_groups.group_of.get(node.name, ""): node for node in nodes}
+def store_groups(tx: Transaction, groups: NodeGroups, nodes: Sequence[Node]) -> None:
+    samples = groups.templates | {groups.group_of.get(node.name, ""): node for node in nodes}
     stored = {row.id: row for row in tx.session.scalars(select(NodeGroup))}
-    for group in node_groups.by_id.values():
+    for group in groups.by_id.values():
         if group.unreadable:
             continue
         if (row := stored.get(group.id)) is None:
             tx.session.add(row := NodeGroup(id=group.id))
         row.min_size, row.max_size = group.min_size, group.max_size
         if node := samples.get(group.id):
-            row.gpu_resource, row.gpu_name = gpu_resource(node, node_groups), node.labels.get(node_groups.gpu_label, "")
+            row.gpu_resource, row.gpu_name = gpu_resource(node, groups), node.labels.get(groups.gpu_label, "")
 
 
-def store_actions(
-    tx: Transaction, plan: Plan, node_groups: NodeGroups, in_flight: InFlight, settings: Settings
-) -> bool:
+def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: InFlight, settings: Settings) -> bool:
     """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
     open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
     actions.expire_requests(tx)
@@ -53,7 +51,7 @@ def store_actions(
             is_withdrawn = verdict.node.name in in_flight.forced and verdict.node.name not in asked
             if verdict.node.uid not in open_rows and not is_withdrawn:
                 rows.append(begin_deletion(tx, verdict, asked.get(verdict.node.name)))
-        rows += [begin_rebalance_eviction(tx, eviction, node_groups, settings) for eviction in plan.rebalance_evictions]
+        rows += [begin_eviction(tx, eviction, groups, settings) for eviction in plan.rebalance_evictions]
     dispatch.enqueue(tx, rows)
     if requests:
         _answer_requests(tx, requests, plan)
@@ -80,12 +78,10 @@ def begin_deletion(
     return deletions.begin(tx, row, request.actor if request else "")
 
 
-def begin_rebalance_eviction(
-    tx: Transaction, eviction: RebalanceEviction, node_groups: NodeGroups, settings: Settings
-) -> Eviction:
+def begin_eviction(tx: Transaction, eviction: RebalanceEviction, groups: NodeGroups, settings: Settings) -> Eviction:
     pod = eviction.pod
     grace = pod.shape.grace_seconds if eviction.grace_seconds is None else eviction.grace_seconds
-    row = evictions.describe(pod, node_groups.group_of.get(pod.node_name, ""), EvictionReason.REBALANCE, grace, tx.now)
+    row = evictions.describe(pod, groups.group_of.get(pod.node_name, ""), EvictionReason.REBALANCE, grace, tx.now)
     row.detail, row.dry_run = eviction.why, settings.dry_run
     row.next_step_at = None if settings.dry_run else tx.now
     tx.session.add(row)

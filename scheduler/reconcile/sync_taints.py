@@ -25,7 +25,7 @@ def has_foreign_taint(node: Node) -> bool:
 
 
 def sync(
-    tx: Transaction, plan: Plan, node_groups: NodeGroups, settings: Settings, inherited: set[str], untaint_after: float
+    tx: Transaction, plan: Plan, groups: NodeGroups, settings: Settings, inherited: set[str], untaint_after: float
 ) -> None:
     """`inherited` holds the UIDs of the nodes whose taints the previous holder of the Lease left.
 
@@ -38,11 +38,8 @@ def sync(
     being_deleted = {row.node_uid for row in rows_open}
     moving = any(deletions.stage_of(row).holds_drain_slot for row in rows_open)
     staying = [verdict for verdict in plan.verdicts if verdict.node.uid not in being_deleted]
-    wanted = {
-        verdict.node.uid: (verdict, action, False)
-        for verdict, action in _lifts(staying, node_groups, settings, inherited)
-    }
-    for verdict, urgent in _soft_taints(staying, plan, settings, moving=moving):
+    wanted = {each.node.uid: (each, action, False) for each, action in _lifts(staying, groups, settings, inherited)}
+    for verdict, urgent in _soft_taints(staying, plan, settings.max_bulk_soft_taint_count, moving=moving):
         wanted.setdefault(verdict.node.uid, (verdict, MarkAction.SOFT_TAINT, urgent))
     # Drains wait for an urgent row, so for a node that is still to go it is left to end by itself, even if the taint
     # has been seen here or the node has got a slot: the scheduler may not have seen any taint on it yet.
@@ -58,7 +55,7 @@ def sync(
         MarkChange(
             node_name=verdict.node.name,
             node_uid=uid,
-            node_group=node_groups.group_of.get(verdict.node.name, ""),
+            node_group=groups.group_of.get(verdict.node.name, ""),
             action=action,
             urgent=urgent,
             created_at=tx.now,
@@ -71,13 +68,13 @@ def sync(
 
 
 def _lifts(
-    verdicts: list[Verdict], node_groups: NodeGroups, settings: Settings, inherited: set[str]
+    verdicts: list[Verdict], groups: NodeGroups, settings: Settings, inherited: set[str]
 ) -> Iterator[tuple[Verdict, MarkAction]]:
     for verdict in verdicts:
         node = verdict.node
         if keys.OWN_MARKS not in node.annotations and node.uid not in inherited:
             continue
-        is_running = node.name in node_groups.group_of and node.name not in node_groups.dying
+        is_running = node.name in groups.group_of and node.name not in groups.dying
         if node.uid in inherited and is_running:
             yield verdict, MarkAction.TAKE_OVER
         elif marks.owned(node) & marks.FOR_DELETION:
@@ -87,14 +84,10 @@ def _lifts(
             yield verdict, MarkAction.LIFT_SOFT_TAINT
 
 
-def _soft_taints(
-    verdicts: list[Verdict], plan: Plan, settings: Settings, *, moving: bool
-) -> Iterator[tuple[Verdict, bool]]:
+def _soft_taints(verdicts: list[Verdict], plan: Plan, most: int, *, moving: bool) -> Iterator[tuple[Verdict, bool]]:
     """Each with whether it is urgent: once pods are to move, every node that the plan would empty must repel them."""
-    if not (allowance := settings.max_bulk_soft_taint_count):
-        return
-    waiting = {verdict.node.uid for verdict in plan.waiting}
-    for verdict in verdicts:
+    allowance, waiting = most, {verdict.node.uid for verdict in plan.waiting}
+    for verdict in verdicts if most else ():
         if not verdict.unneeded or marks.carries(verdict.node, Mark.SOFT_TAINT):
             continue
         if moving or verdict.node.uid in waiting:

@@ -16,12 +16,7 @@ _CLEANUP_SECONDS = 600.0
 
 
 def follow(
-    tx: Transaction,
-    ids: set[int],
-    node_groups: NodeGroups,
-    nodes: Sequence[Node],
-    settings: Settings,
-    settled_before: float,
+    tx: Transaction, ids: set[int], groups: NodeGroups, nodes: Sequence[Node], settings: Settings, settled_before: float
 ) -> bool:
     """`ids` were provisioning before `fleet` was read, which shows every call that ended by `settled_before`.
 
@@ -34,7 +29,7 @@ def follow(
     taken = {key for row in rows for key in row.instances}
     failed = []
     for row in (row for row in rows if row.id in ids and row.state is ScaleUpState.PROVISIONING):
-        group = node_groups.by_id.get(row.node_group)
+        group = groups.by_id.get(row.node_group)
         if group is None or group.unreadable:
             if tx.now > (row.deadline_at or 0):
                 failed.append(_fail(tx, row, "timed out, and the group cannot be read", settings, ScaleUpState.FAILED))

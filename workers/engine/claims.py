@@ -27,6 +27,8 @@ from workers.engine.runtime import Runtime
 log = logging.getLogger(__name__)
 
 R = TypeVar("R", Deletion, ScaleUp, Eviction, MarkChange)
+OnError = Callable[[Transaction, R, Exception], None]
+OnStored = Callable[[Transaction, Sequence[R]], None]
 
 CLAIM_SECONDS = 6.0
 # The holder stops sending this long before anybody else may start.
@@ -144,13 +146,9 @@ class Claim(Generic[R]):
         return [row for row in self.rows if row.id not in self._decided]
 
     @contextmanager
-    def running(
-        self,
-        on_error: Callable[[Transaction, R, Exception], None],
-        on_stored: Callable[[Transaction, Sequence[R]], None] | None = None,
-    ) -> Iterator[None]:
+    def running(self, on_error: OnError[R], on_stored: OnStored[R] | None = None) -> Iterator[None]:
         """Runs the step. If it raises, `on_error` decides for every row that is still undecided."""
-        self._on_error: Callable[[Transaction, R, Exception], None] = on_error
+        self._on_error: OnError[R] = on_error
         self.runtime.heartbeat.add(self)
         try:
             try:
@@ -173,15 +171,14 @@ class Claim(Generic[R]):
         if not isinstance(error, EbbtideError | NotSent):
             log.error("unexpected error", exc_info=error, extra={"group": self.group_id})
         for row in rows:
-            if isinstance(error, NotSent):
-                self.then(row, _again_soon)
-            else:
-                self.then(row, lambda tx, fresh: self._on_error(tx, fresh, error))
+            self.then(
+                row, _again_soon if isinstance(error, NotSent) else lambda tx, new: self._on_error(tx, new, error)
+            )
 
     def _has_lock(self, tx: Transaction, group: NodeGroup) -> bool:
         return group.lock_token == self._token and group.lock_expires_at > tx.now
 
-    def _finish_patiently(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
+    def _finish_patiently(self, on_stored: OnStored[R] | None) -> None:
         """Waits out a database outage after a cloud call, since only the reply shows that the call was accepted."""
         patience = _REPLY_SECONDS if self._token and self._records else 0.0
         give_up_at = time.monotonic() + patience
@@ -210,7 +207,7 @@ class Claim(Generic[R]):
         lost = [(tx.session.get(Deletion, row.id), row.version) for row in self.rows if row not in held]
         return [row for row, version in lost if row and deletions.hasten_rollback(tx, row, version)]
 
-    def _finish(self, on_stored: Callable[[Transaction, Sequence[R]], None] | None) -> None:
+    def _finish(self, on_stored: OnStored[R] | None) -> None:
         with self.runtime.database.write() as tx:
             for record in self._records:
                 record(tx)

@@ -38,10 +38,8 @@ def release(tx: Transaction, group_id: str, token: str, just_tried: Sequence[dis
         group.lock_token, group.lock_expires_at = "", tx.now
     if not is_free(group, tx.now):
         return
-    open_scale_ups = scale_ups.open_rows(tx, group=group_id)
-    waiting: list[dispatch.Row] = [
-        row for row in open_scale_ups if row.state in (ScaleUpState.PLANNED, ScaleUpState.CLEANING_UP)
-    ]
+    ups = scale_ups.open_rows(tx, group=group_id)
+    waiting: list[dispatch.Row] = [row for row in ups if row.state in (ScaleUpState.PLANNED, ScaleUpState.CLEANING_UP)]
     waiting += queued(tx, group_id, 1)
     # A row that met an error, or that has just had the lock, has a countdown of its own.
     untried = [row for row in waiting if not row.errors and row not in just_tried]

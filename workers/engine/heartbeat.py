@@ -22,13 +22,10 @@ class Renewable(Protocol):
 
 
 class Heartbeat:
-    """A thread that renews every running claim once a second."""
-
     def __init__(self, database: Database) -> None:
         self._database = database
         self._since: dict[Renewable, float] = {}
-        self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, name="heartbeat", daemon=True).start()
 
     def add(self, claim: Renewable) -> None:
         self._since[claim] = time.monotonic()

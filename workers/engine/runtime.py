@@ -72,11 +72,7 @@ class Runtime:
 
 
 _creating = threading.Lock()
-
-
-@cache
-def _create() -> Runtime:
-    return Runtime(from_environment(os.environ))
+_create = cache(lambda: Runtime(from_environment(os.environ)))
 
 
 def current() -> Runtime:

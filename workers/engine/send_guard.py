@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic
 
 from models.database import Transaction
@@ -15,46 +16,40 @@ SEND_SECONDS = 10.0
 _LEAVE_SECONDS = 2.0
 
 
+@dataclass
 class SendGuard(Generic[R]):
     """A provider calls this just before each changing request. It raises `NotSent` if the request must not leave."""
 
-    def __init__(
-        self,
-        claim: Claim[R],
-        row_ids: set[int],
-        send_by: float,
-        is_paused: Callable[[LeaderConfig], bool],
-        record_settling: Callable[[Transaction, float], None],
-    ) -> None:
-        self._claim: Claim[R] = claim
-        self._row_ids, self._send_by = row_ids, send_by
-        self._is_paused, self._record_settling = is_paused, record_settling
-        self._provider = claim.provider
-        self._settles_at = 0.0
-        # Whether any request may have left.
-        self.granted = False
+    claim: Claim[R]
+    row_ids: set[int]
+    send_by: float
+    is_paused: Callable[[LeaderConfig], bool]
+    record_settling: Callable[[Transaction, float], None]
+    # Whether any request may have left.
+    granted: bool = False
+    _settles_at: float = 0.0
 
     def __call__(self) -> None:
-        claim = self._claim
+        claim, provider = self.claim, self.claim.provider
         with claim.runtime.database.write() as tx:
             group, config = claim.locked_group(tx), claim.runtime.leader_config(tx)
-            if config is None or self._is_paused(config):
+            if config is None or self.is_paused(config):
                 raise NotSent("ebbtide was paused" if config else "no loop holds the lease")
-            if tx.now > self._send_by or not self._row_ids <= claim.held_ids(tx):
+            if tx.now > self.send_by or not self.row_ids <= claim.held_ids(tx):
                 raise NotSent("the call was not sent in time")
-            self._settle(tx, group, _LEAVE_SECONDS + self._provider.call_seconds + self._provider.settle_seconds)
+            self._settle(tx, group, _LEAVE_SECONDS + provider.call_seconds + provider.settle_seconds)
         if time.monotonic() - tx.began > _LEAVE_SECONDS:
             raise NotSent("the call was not sent in time")
         self.granted = True
 
     def close(self, tx: Transaction, *, certain: bool) -> None:
         """Shortens the settling time, now that the call has returned. `certain` means that its outcome is known."""
-        group = tx.group(self._claim.group_id)
+        group = tx.group(self.claim.group_id)
         # If this process stalled, the group may have had another call since.
         if abs(group.settles_at - self._settles_at) < 1e-3:
-            self._settle(tx, group, 0.0 if certain else self._provider.settle_seconds)
+            self._settle(tx, group, 0.0 if certain else self.claim.provider.settle_seconds)
 
     def _settle(self, tx: Transaction, group: NodeGroup, seconds: float) -> None:
         group.changed_at = tx.now
         group.settles_at = self._settles_at = tx.now + seconds
-        self._record_settling(tx, self._settles_at)
+        self.record_settling(tx, self._settles_at)

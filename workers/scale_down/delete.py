@@ -68,14 +68,8 @@ def _within_minimum(tx: Transaction, claim: Claim[Deletion], members: Members, g
 
 
 def _record_batch(tx: Transaction, claim: Claim[Deletion], members: Members) -> Batch:
-    batch = Batch(
-        node_group=claim.group_id,
-        size=len(members),
-        outcome=CallOutcome.UNKNOWN,
-        created_at=tx.now,
-        send_by=tx.now + SEND_SECONDS,
-        settles_at=tx.now,
-    )
+    times = {"created_at": tx.now, "send_by": tx.now + SEND_SECONDS, "settles_at": tx.now}
+    batch = Batch(node_group=claim.group_id, size=len(members), outcome=CallOutcome.UNKNOWN, **times)
     tx.session.add(batch)
     tx.session.flush()
     held = claim.held(tx)

@@ -31,10 +31,6 @@ def wait(seconds: float, what: str, phase: Phase | None = None) -> Change:
     return change
 
 
-def note(message: str) -> Change:
-    return partial(deletions.note, message=message)
-
-
 def abort(why: str) -> Change:
     return partial(deletions.roll_back, why=why)
 

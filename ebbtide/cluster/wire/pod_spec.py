@@ -5,15 +5,8 @@ from typing import Literal
 from msgspec import field
 
 from ebbtide.cluster.objects import Toleration
-from ebbtide.cluster.wire.common import (
-    DiskSources,
-    Labels,
-    LabelSelector,
-    NodeSelector,
-    Quantities,
-    ResourceRequirements,
-    Wire,
-)
+from ebbtide.cluster.wire import common
+from ebbtide.cluster.wire.common import Labels, LabelSelector, NodeSelector, Quantities, Wire
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -31,14 +24,14 @@ class Port(Wire):
 
 class Container(Wire):
     name: str = ""
-    resources: ResourceRequirements | None = None
+    resources: common.ResourceRequirements | None = None
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
 
 
 class ContainerStatus(Wire):
     name: str = ""
-    resources: ResourceRequirements | None = None
+    resources: common.ResourceRequirements | None = None
     allocated_resources: Quantities = None
 
 
@@ -84,7 +77,7 @@ class _EmptyDir(Wire):
     medium: str = ""
 
 
-class PodVolume(DiskSources):
+class PodVolume(common.DiskSources):
     name: str = ""
     persistent_volume_claim: _PvcSource | None = None
     ephemeral: Present | None = None
@@ -101,7 +94,7 @@ class PodSpec(Wire):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: ResourceRequirements | None = None
+    resources: common.ResourceRequirements | None = None
     overhead: Quantities = None
     priority: int | None = None
     preemption_policy: str = ""

@@ -5,17 +5,8 @@ from typing import Any
 from ebbtide.cluster import objects
 from ebbtide.cluster.quantity import parse_resources
 from ebbtide.cluster.selectors import NodeTerm, Requirement
-from ebbtide.cluster.wire.common import (
-    MIGRATED_PROVISIONERS,
-    DiskSources,
-    FrozenWire,
-    LabelSelector,
-    Metadata,
-    NodeSelector,
-    Quantities,
-    ResourceRequirements,
-    Wire,
-)
+from ebbtide.cluster.wire import common
+from ebbtide.cluster.wire.common import FrozenWire, LabelSelector, Metadata, NodeSelector, Quantities, Wire
 
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
@@ -29,7 +20,7 @@ class _PvcSpec(Wire):
     storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
     volume_mode: str = "Filesystem"
-    resources: ResourceRequirements | None = None
+    resources: common.ResourceRequirements | None = None
     selector: LabelSelector | None = None
 
 
@@ -72,7 +63,7 @@ class _PvcReference(Wire):
     namespace: str = ""
 
 
-class _VolumeSpec(DiskSources):
+class _VolumeSpec(common.DiskSources):
     csi: _Csi | None = None
     node_affinity: _VolumeAffinity = _VolumeAffinity()
     storage_class_name: str = ""
@@ -121,7 +112,7 @@ class WireStorageClass(Wire):
     def read(self) -> objects.StorageClass:
         return objects.StorageClass(
             name=self.metadata.name,
-            provisioner=MIGRATED_PROVISIONERS.get(self.provisioner, self.provisioner),
+            provisioner=common.MIGRATED_PROVISIONERS.get(self.provisioner, self.provisioner),
             waits_for_consumer=self.volume_binding_mode == "WaitForFirstConsumer",
             allowed_topologies=tuple(
                 NodeTerm(tuple(Requirement(label.key, "In", label.values) for label in term.match_label_expressions))
@@ -197,8 +188,5 @@ class WireVolumeAttachment(Wire):
     spec: _AttachmentSpec
 
     def read(self) -> objects.VolumeAttachment:
-        return objects.VolumeAttachment(
-            name=self.metadata.name,
-            node_name=self.spec.node_name,
-            volume_name=self.spec.source.persistent_volume_name,
-        )
+        name, volume = self.metadata.name, self.spec.source.persistent_volume_name
+        return objects.VolumeAttachment(name=name, node_name=self.spec.node_name, volume_name=volume)

@@ -132,7 +132,4 @@ class WireConfigMap(Wire):
     data: Labels = None
 
     def read(self) -> ConfigMap:
-        meta = self.metadata
-        return ConfigMap(
-            name=meta.name, namespace=meta.namespace, resource_version=meta.resource_version, data=self.data or {}
-        )
+        return ConfigMap(name=self.metadata.name, namespace=self.metadata.namespace, data=self.data or {})

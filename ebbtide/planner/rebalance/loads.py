@@ -13,8 +13,6 @@ _ROUNDING = 1e-9
 
 
 class Load:
-    """The pods on one node, and what they request."""
-
     def __init__(self, node: Node, pods: list[Pod]) -> None:
         self.node, self.pods = node, pods
         self.used: Counter[str] = Counter()

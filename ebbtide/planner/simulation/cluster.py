@@ -75,7 +75,7 @@ class Simulation:
             self._push(node)
         index = self._index
         self._node_affinity, self._resources = NodeAffinityFilter(index), ResourceFilter(index)
-        self._pod_affinity = PodAffinityFilter(index, snapshot.namespaces, self._node_affinity, self._number_of)
+        self._pod_affinity = PodAffinityFilter(index, snapshot, self._node_affinity, self._number_of)
         volumes = VolumeFilter(index, snapshot)
         attach_limits = AttachLimitFilter(index, snapshot, lambda pod: volumes.needs(pod).disks)
         # In kube-scheduler's order, which decides the complaint that a node is reported under.

@@ -160,11 +160,8 @@ class Azure:
     def _managed(self) -> dict[str, Resource]:
         with self._calls.reading(f"the scale sets in {self._account.resource_group}"):
             scale_sets = [each.as_dict() for each in self._scale_sets.list(self._account.resource_group)]
-        return {
-            self._named.get(each["name"].lower(), (each["name"],))[0]: each
-            for each in scale_sets
-            if self._is_managed(each)
-        }
+        managed = filter(self._is_managed, scale_sets)
+        return {self._named.get(each["name"].lower(), (each["name"],))[0]: each for each in managed}
 
     def _is_managed(self, scale_set: Resource) -> bool:
         # As in Cluster Autoscaler, a scale set needs the tags of every spec, and bounds.

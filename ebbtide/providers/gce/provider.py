@@ -41,9 +41,7 @@ class _Address:
     @classmethod
     def of(cls, url: str) -> "_Address":
         if not (parts := _URL.fullmatch(url)):
-            raise ProviderError(
-                f"{url} is not a zonal group's URL, such as {cls('PROJECT', 'ZONE', 'NAME').id}",
-            )
+            raise ProviderError(f"{url} is not a zonal group's URL, such as {cls('PROJECT', 'ZONE', 'NAME').id}")
         return cls(*parts.groups())
 
     @property
@@ -183,9 +181,8 @@ class Gce:
             if region:
                 regional = self._clients.get(compute.RegionInstanceTemplatesClient)
                 return regional.get(project=project, region=region, instance_template=name, **ONCE)
-            return self._clients.get(compute.InstanceTemplatesClient).get(
-                project=project, instance_template=name, **ONCE
-            )
+            templates = self._clients.get(compute.InstanceTemplatesClient)
+            return templates.get(project=project, instance_template=name, **ONCE)
 
     def _finished(self, address: _Address, operation: compute.Operation, action: str) -> compute.Operation:
         """DONE means that the group has scheduled the work. No failure here proves that nothing happened."""

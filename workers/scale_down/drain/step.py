@@ -60,7 +60,7 @@ def _apply(claim: Claim[Deletion], stage: DrainStage, answers: Answers) -> None:
         limit = stage.limit(claim.settings) if answer.limit is None else answer.limit
         waited = claim.now() - row.phase_since if row.phase is stage.phase else 0.0
         if waited >= limit:
-            claim.also(row, results.note(f"went on after waiting {limit:g} s for {answer.what}"))
+            claim.also(row, partial(deletions.note, message=f"went on after waiting {limit:g} s for {answer.what}"))
         else:
             pause = min(results.poll_seconds(waited, 0.5, 5.0), limit - waited)
             claim.then(row, results.wait(pause, answer.what, stage.phase))

@@ -1,12 +1,12 @@
 """What the other pods allow: host ports, pod affinity and anti-affinity, and topology spread."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import HostPort, Namespace, Pod, PodTerm, Shape, Spread, Taint
+from ebbtide.cluster.objects import HostPort, Pod, PodTerm, Shape, Spread, Taint
 from ebbtide.cluster.selectors import Selector, SelectorIndex, matches
+from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.simulation.filters.base import Filter, Rule
 from ebbtide.planner.simulation.filters.node_affinity import NodeAffinityFilter
 from ebbtide.planner.simulation.nodes import CORDON, NodeIndex, NodeSet, tolerates
@@ -63,14 +63,8 @@ class Cohort:
 class PodAffinityFilter(Filter):
     """Pods are counted only when some pod's rule first asks for them, and the count is kept up to date from then on."""
 
-    def __init__(
-        self,
-        index: NodeIndex,
-        namespaces: Mapping[str, Namespace],
-        node_affinity: NodeAffinityFilter,
-        locate: Callable[[Pod], int],
-    ) -> None:
-        self._index, self._namespaces, self._node_affinity, self._locate = index, namespaces, node_affinity, locate
+    def __init__(self, index: NodeIndex, snapshot: Snapshot, by_node: NodeAffinityFilter, locate: Callable[[Pod], int]):
+        self._index, self._namespaces, self._node_affinity, self._locate = index, snapshot.namespaces, by_node, locate
         self._cohorts: dict[Hashable, Cohort] = {}
         self._by_label: dict[tuple[str, str], list[Cohort]] = defaultdict(list)
         self._with_ports: list[Cohort] = []
@@ -237,19 +231,16 @@ class PodAffinityFilter(Filter):
             return nodes
 
         leeway = spread.max_skew - matches(spread.selector, shape.labels)
-        allowed = partial(self._within_skew, spread, leeway, counter, eligible)
-        return Rule(allowed, f"its topology spread on {spread.topology_key}")
+        return Rule(
+            lambda: self._within_skew(spread, leeway, counter, eligible()),
+            f"its topology spread on {spread.topology_key}",
+        )
 
-    def _within_skew(
-        self, spread: Spread, leeway: int, counter: PodCounter, eligible: Callable[[], NodeSet]
-    ) -> NodeSet:
-        topology, nodes = self._index.topology(spread.topology_key), eligible()
+    def _within_skew(self, spread: Spread, leeway: int, counter: PodCounter, nodes: NodeSet) -> NodeSet:
+        topology = self._index.topology(spread.topology_key)
         levels = [level & nodes for level in counter.levels if level]
-        shared = [
-            (domain, sum((level & domain).bit_count() for level in levels))
-            for domain in topology.shared.values()
-            if domain & nodes
-        ]
+        domains = [domain for domain in topology.shared.values() if domain & nodes]
+        shared = [(domain, sum((level & domain).bit_count() for level in levels)) for domain in domains]
         counts = [count for _, count in shared]
         if alone := topology.alone & nodes:
             counts.append(sum(level & alone == alone for level in levels))

@@ -171,16 +171,8 @@ class VolumeFilter(Filter):
 
     def _add_renewed(self, needs: Needs, pvc: Pvc, storage_class: StorageClass) -> None:
         """An ephemeral volume goes with its pod, and the replacement pod gets a new one wherever it runs."""
-        renewed = Pvc(
-            name=f"{pvc.name} (anew)",
-            namespace=pvc.namespace,
-            storage_class=pvc.storage_class,
-            access_modes=pvc.access_modes,
-            volume_mode=pvc.volume_mode,
-            size=pvc.size,
-            selector=pvc.selector,
-        )
-        needs.unbound.append(renewed)
+        unbound = {"volume_name": "", "bound": False, "selected_node": "", "deleting": False, "lost": False}
+        needs.unbound.append(replace(pvc, name=f"{pvc.name} (anew)", **unbound))
         needs.renews = True
         volume = self._snapshot.volumes.get(pvc.volume_name)
         needs.disks.add(volume.disk if volume and volume.disk else Disk(storage_class.provisioner, pvc.key))
@@ -268,9 +260,5 @@ class VolumeFilter(Filter):
 
 
 def _suits(volume: Volume, pvc: Pvc) -> bool:
-    return (
-        volume.size >= pvc.size
-        and volume.volume_mode == pvc.volume_mode
-        and set(pvc.access_modes) <= set(volume.access_modes)
-        and matches(pvc.selector, volume.labels)
-    )
+    has_modes = volume.volume_mode == pvc.volume_mode and set(pvc.access_modes) <= set(volume.access_modes)
+    return has_modes and volume.size >= pvc.size and matches(pvc.selector, volume.labels)
