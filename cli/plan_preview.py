@@ -21,8 +21,6 @@ from ebbtide.settings import Settings
 
 @dataclass(frozen=True)
 class Preview:
-    """A plan that is only shown, with the cluster and the node groups that it was made from."""
-
     snapshot: Snapshot
     node_groups: NodeGroups
     plan: Plan

@@ -48,6 +48,8 @@ class DatabaseUnavailable(EbbtideError):
 
 @dataclass
 class Transaction:
+    """One short transaction, with the database's time and what is to be done once it has committed."""
+
     session: Session
     # The database's clock, which every deadline is measured on.
     now: float
@@ -86,6 +88,8 @@ class Transaction:
 
 
 class Database:
+    """SQLite or PostgreSQL. `write` and `read` each give a transaction."""
+
     def __init__(self, url: str, *, as_found: bool = False) -> None:
         """`as_found` keeps an SQLite file's journal mode, for a look at a file that may be another program's."""
         self.name = redacted(url)

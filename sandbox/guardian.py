@@ -7,11 +7,11 @@ import contextlib
 import functools
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import IO
 
 import psutil
@@ -66,13 +66,8 @@ def _tell(message: dict[str, int | str]) -> None:
 @functools.cache
 def _pipe() -> IO[bytes]:
     # In a session of its own, Ctrl-C and signals to the owner's process group don't reach it.
-    guardian = subprocess.Popen(
-        [sys.executable, "-P", __file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        bufsize=0,
-        start_new_session=True,
-    )
+    command = [sys.executable, "-P", __file__]
+    guardian = Popen(command, bufsize=0, stdin=PIPE, stdout=DEVNULL, start_new_session=True)
     assert guardian.stdin
     return guardian.stdin
 

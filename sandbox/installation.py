@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import psutil
@@ -48,11 +48,8 @@ def clean_environment() -> dict[str, str]:
     """This process's environment, without whatever could point an autoscaler at anything but the sandbox."""
     # The last would have every process compile its modules afresh, which triples the time that it takes to start.
     foreign = ("EBBTIDE_", "CELERY_", "FLOWER_", "KUBERNETES_", "PYTHONDONTWRITEBYTECODE")
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(foreign) and not name.lower().endswith("_proxy")
-    }
+    own = (name for name in os.environ if not name.startswith(foreign) and not name.lower().endswith("_proxy"))
+    return {name: os.environ[name] for name in own}
 
 
 def connection_flags(world: World) -> dict[str, object]:
@@ -76,9 +73,6 @@ class Installation(AbstractContextManager["Installation"]):
         self._world = world
         self._numbers = itertools.count(1)
         world.checks.append(self.check)
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     # Starting. Keyword arguments are flags, on top of `flags`.
 
@@ -120,11 +114,9 @@ class Installation(AbstractContextManager["Installation"]):
         """Every live process, descendants included, or those whose command line contains some text."""
         found = []
         for process in (process for child in self.children for process in child.family()):
-            try:
+            with suppress(psutil.NoSuchProcess):
                 if containing in " ".join(process.cmdline()):
                     found.append(process)
-            except psutil.NoSuchProcess:
-                continue
         return found
 
     def send_signal(self, pid: int, number: signal.Signals) -> None:
@@ -142,7 +134,7 @@ class Installation(AbstractContextManager["Installation"]):
         for child in self.children:
             child.kill()
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self.kill()
         self._world.checks.remove(self.check)
 

@@ -34,15 +34,12 @@ def pod(name: str, spec: Object, **metadata: object) -> Object:
 
 def controller(kind: str, name: str, namespace: str, replicas: int, template: Object) -> Object:
     """A ReplicaSet, Deployment, StatefulSet, Job or DaemonSet of the pods labelled app=`name`."""
+    # Otherwise a StatefulSet would replace the pods that it adopts.
+    keep_pods = {"type": "OnDelete"}
     own_fields: dict[str, Object] = {
         "ReplicaSet": {"replicas": replicas},
         "Deployment": {"replicas": replicas},
-        # OnDelete, or it would replace the pods that it adopts.
-        "StatefulSet": {
-            "replicas": replicas,
-            "podManagementPolicy": "Parallel",
-            "updateStrategy": {"type": "OnDelete"},
-        },
+        "StatefulSet": {"replicas": replicas, "podManagementPolicy": "Parallel", "updateStrategy": keep_pods},
         "Job": {"parallelism": replicas, "manualSelector": True, "backoffLimit": 1000},
         "DaemonSet": {},
     }

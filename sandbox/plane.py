@@ -103,9 +103,6 @@ class Plane(AbstractContextManager["Plane"]):
             self.start_controllers()
         self._wiper = Wiper(self.api)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def start_controllers(self) -> None:
         flags = [
             f"--kubeconfig={self.write_kubeconfig(self.api_server.tokens['sandbox'])}",
@@ -172,7 +169,7 @@ class Plane(AbstractContextManager["Plane"]):
         if (log := self.folder / "audit.log").exists():
             self._audit_offset = log.read_bytes().rfind(b"\n") + 1
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self.api.close()
         for child in filter(None, (self.controller_manager, self.scheduler, self.api_server.child, self._etcd)):
             child.kill()

@@ -40,9 +40,6 @@ class World(AbstractContextManager["World"]):
         self._pods.start()
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         self.plane.api_server.thaw()
         self._server.close()
         self._nodes.close()

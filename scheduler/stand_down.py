@@ -43,8 +43,6 @@ _ALLOWED = (Task.CONFIRM, Task.ROLL_BACK, Task.MARK, Task.RESIZE, Task.CLEAN_UP,
 
 @dataclass(frozen=True)
 class Leftover:
-    """Something that standing down could not settle."""
-
     subject: str
     why: str
     # A node whose instance is going keeps its marks to the end, and nobody need do anything.

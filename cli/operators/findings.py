@@ -15,8 +15,6 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One result of a check, and how to fix it if it is a problem."""
-
     status: Status
     detail: str
     fix: str = ""

@@ -130,6 +130,8 @@ class _Mirror:
 
 
 class Cache:
+    """Lists and watches every kind that a plan reads, and hands out snapshots."""
+
     def __init__(self, client: Client, settings: Settings, listener: Listener) -> None:
         self._stopped = threading.Event()
         self._mirrors = [_Mirror(client, source, listener, self._stopped) for source in _sources(settings)]

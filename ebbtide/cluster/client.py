@@ -70,6 +70,8 @@ class RateLimit:
 
 
 class Client:
+    """One process's connections to the API server."""
+
     def __init__(self, configuration: Any, limit: RateLimit) -> None:
         configuration.retries = False
         configuration.keep_alive = True

@@ -13,8 +13,6 @@ Patch = dict[str, Any]
 
 
 class Mark(StrEnum):
-    """As spelled in the annotation."""
-
     SOFT_TAINT = "soft-taint"
     HARD_TAINT = "hard-taint"
     CORDON = "cordon"

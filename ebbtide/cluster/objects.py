@@ -22,6 +22,8 @@ class Taint(Struct, frozen=True, gc=False):
 
 
 class Node(Struct, gc=False, kw_only=True):
+    """What ebbtide reads of a Node."""
+
     name: str
     uid: str = ""
     resource_version: str = ""
@@ -139,6 +141,8 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
 
 
 class Pod(Struct, gc=False, kw_only=True):
+    """What is particular to one pod. All that it shares with its controller's other pods is in `shape`."""
+
     name: str
     shape: Shape
     uid: str = ""

@@ -45,15 +45,10 @@ def needed(settings: Settings) -> list[Permission]:
         found += _allow("get update", "coordination.k8s.io", "leases", "to be the only autoscaler", where, lease)
     # With --cloud-config, Cluster API's objects are in another cluster, under other credentials.
     if settings.cloud_provider == "clusterapi" and not settings.cloud_config:
-        found += _cluster_api()
-    return found
-
-
-def _cluster_api() -> list[Permission]:
-    return [
-        *_allow("get list", _CLUSTER_API, "machinedeployments machinesets machinepools machines", "to read groups"),
-        *_allow("patch", _CLUSTER_API, "machinedeployments/scale machinesets/scale machinepools/scale", "to resize"),
-        *_allow("patch", _CLUSTER_API, "machines", "to mark the machines that go"),
+        groups = ("machinedeployments", "machinesets", "machinepools")
+        found += _allow("get list", _CLUSTER_API, f"{' '.join(groups)} machines", "to read groups")
+        found += _allow("patch", _CLUSTER_API, " ".join(f"{kind}/scale" for kind in groups), "to resize")
+        found += _allow("patch", _CLUSTER_API, "machines", "to mark the machines that go")
         # Each infrastructure provider has kinds of its own.
-        *_allow("get", f"infrastructure.{_CLUSTER_API}", "*", "to grow a group from zero"),
-    ]
+        found += _allow("get", f"infrastructure.{_CLUSTER_API}", "*", "to grow a group from zero")
+    return found

@@ -28,8 +28,6 @@ _Found = dict[kinds.Kind, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Dump:
-    """The cluster that the files describe, and warnings about what they seem to lack."""
-
     snapshot: Snapshot
     warnings: list[str]
 

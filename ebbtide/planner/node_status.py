@@ -19,6 +19,8 @@ MOST_BACKOFF_DOUBLINGS = 6
 
 
 class NodeStatus(StrEnum):
+    """Whether a node is in service, on its way in, or on its way out."""
+
     READY = "ready"
     # Young, and not ready yet.
     STARTING = "starting"

@@ -72,6 +72,17 @@ def _is_quiet(group: Group) -> bool:
     return running and len(group.instances) == group.target_size and not group.unreadable
 
 
+class Listed(dict[str, V]):
+    """What a listing found, by group. Asking for any other group raises the provider's own error."""
+
+    def __init__(self, found: dict[str, V], missing: Callable[[str], ProviderError]) -> None:
+        super().__init__(found)
+        self._missing = missing
+
+    def __missing__(self, group_id: str) -> V:
+        raise self._missing(group_id)
+
+
 def read_each(group_ids: Iterable[str], read: Callable[[str], Group]) -> list[Group]:
     def read_alone(group_id: str) -> Group:
         try:

@@ -17,8 +17,6 @@ Kind = Literal["bool", "int", "count", "float", "ratio", "duration", "text", "li
 
 @dataclass(frozen=True)
 class Flag:
-    """How a setting is spelled and described."""
-
     kind: Kind
     help: str
     # A local setting belongs to one process. The loop stores all others in the leader config, which workers obey.

@@ -35,8 +35,6 @@ class Given:
 
 @dataclass(frozen=True)
 class Reading:
-    """The settings that were read, and the notes to log about them."""
-
     settings: Settings
     # One line for each thing that was given and has no effect.
     notes: tuple[str, ...]

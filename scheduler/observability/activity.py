@@ -26,8 +26,6 @@ _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 
 
 
 class Activity:
-    """Times each run of the loop, and keeps the last result."""
-
     def __init__(self, settings: Settings, lease: DatabaseLease) -> None:
         self._settings, self._lease = settings, lease
         self._started = self._began = time.monotonic()

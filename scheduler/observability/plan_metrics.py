@@ -17,16 +17,8 @@ CPU_LIMIT, MEMORY_LIMIT, NODE_LIMIT = "CpuResourceLimit", "MemoryResourceLimit",
 # One code serves all of the cluster's limits, and its message names the unit or the flag.
 _LIMITS = {" cores": CPU_LIMIT, " GiB": MEMORY_LIMIT, "--max-nodes-total": NODE_LIMIT}
 _DIRECTIONS = {Code.CLUSTER_MINIMUM: "down", Code.CLUSTER_MAXIMUM: "up"}
-_BLOCKED_BY_POD = (
-    Code.CONTROLLER_NOT_FOUND,
-    Code.TOO_FEW_REPLICAS,
-    Code.NOT_REPLICATED,
-    Code.SYSTEM_POD,
-    Code.NOT_SAFE_TO_EVICT,
-    Code.LOCAL_STORAGE,
-    Code.PDB,
-    Code.OVERLAPPING_PDBS,
-)
+_BLOCKED_BY_POD = (Code.NOT_REPLICATED, Code.SYSTEM_POD, Code.NOT_SAFE_TO_EVICT, Code.LOCAL_STORAGE)
+_BLOCKED_BY_WORKLOAD = (Code.CONTROLLER_NOT_FOUND, Code.TOO_FEW_REPLICAS, Code.PDB, Code.OVERLAPPING_PDBS)
 # The values of Cluster Autoscaler 1.36's UnremovableReason.
 _OTHER_REASON = 12
 _UNREMOVABLE = {
@@ -42,7 +34,7 @@ _UNREMOVABLE = {
     Code.UTILIZED: 11,
     Code.BACKOFF: 13,
     **dict.fromkeys((Code.NO_PLACE, Code.TIGHT_FIT, Code.UNMODELLED), 14),
-    **dict.fromkeys(_BLOCKED_BY_POD, 15),
+    **dict.fromkeys(_BLOCKED_BY_POD + _BLOCKED_BY_WORKLOAD, 15),
     Code.UNREADABLE: 16,
     Code.AWAITS_COMPLETION: 18,
 }

@@ -43,12 +43,12 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
             rows.append(row := tx.session.get_one(Deletion, outline.id))
             deletions.cancel(tx, row, why)
     if not tx.installation.scale_up_paused:
-        due = [each for each in plan.scale_ups if not _is_backed_off(tx, each.group)]
+        due = [each for each in plan.scale_ups if tx.now >= (tx.group(each.group).backoff_until or 0)]
         rows += [scale_ups.begin(tx, scale_up, dry_run=False) for scale_up in due]
     if not tx.installation.paused:
         asked = {request.target: request for request in requests}
         for verdict in plan.start:
-            is_withdrawn = verdict.node.name in in_flight.forced and verdict.node.name not in asked
+            is_withdrawn = verdict.disruption is DisruptionReason.REQUESTED and verdict.node.name not in asked
             if verdict.node.uid not in open_rows and not is_withdrawn:
                 rows.append(begin_deletion(tx, verdict, asked.get(verdict.node.name)))
         rows += [begin_eviction(tx, eviction, groups, settings) for eviction in plan.rebalance_evictions]
@@ -68,7 +68,7 @@ def begin_deletion(
         node_uid=node.uid,
         node_group=verdict.group,
         provider_id=node.provider_id,
-        reason=DisruptionReason.REQUESTED if request else verdict.disruption,
+        reason=verdict.disruption,
         detail=f"requested by {request.actor}: {request.reason}" if request else detail,
         utilization=verdict.utilization,
         dry_run=dry_run,
@@ -95,10 +95,6 @@ def forget_backoffs(tx: Transaction, in_flight: InFlight, nodes: Sequence[Node])
     for row in tx.session.scalars(select(NodeBackoff)).all():
         if row.node_uid not in present or tx.now > row.last_at + _BACKOFF_RESET_SECONDS:
             tx.session.delete(row)
-
-
-def _is_backed_off(tx: Transaction, group_id: str) -> bool:
-    return tx.now < (tx.group(group_id).backoff_until or 0)
 
 
 def _answer_requests(tx: Transaction, requests: Sequence[OperatorAction], plan: Plan) -> None:

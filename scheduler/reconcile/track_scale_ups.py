@@ -18,7 +18,7 @@ _CLEANUP_SECONDS = 600.0
 def follow(
     tx: Transaction, ids: set[int], groups: NodeGroups, nodes: Sequence[Node], settings: Settings, settled_before: float
 ) -> bool:
-    """`ids` were provisioning before `fleet` was read, which shows every call that ended by `settled_before`.
+    """`ids` were provisioning before `groups` was read, which shows every call that ended by `settled_before`.
 
     Returns whether any failed.
     """

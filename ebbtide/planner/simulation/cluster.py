@@ -6,9 +6,9 @@ Nodes are named. Pods are told apart by identity, and are never changed: where a
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property, reduce
 from operator import or_
+from typing import Literal
 
 from ebbtide.cluster.objects import Node, Pod, Shape
 from ebbtide.cluster.snapshot import Snapshot
@@ -22,11 +22,7 @@ from ebbtide.planner.simulation.nodes import NodeIndex, NodeSet, members
 
 # Names, or what `Simulation.node_set` made of them. None is every node.
 Among = NodeSet | Iterable[str] | None
-
-
-class _Change(Enum):
-    TOGGLED = auto()
-    ADDED = auto()
+_Change = Literal["toggled", "added"]
 
 
 def _may_wait_for_others(shape: Shape) -> bool:
@@ -102,10 +98,7 @@ class Simulation:
 
     def node_set(self, names: Iterable[str]) -> NodeSet:
         """These nodes in the form that `among` takes fastest. Sets combine with ``|``, ``&`` and ``& ~``."""
-        numbers, nodes = self._index.numbers, 0
-        for name in names:
-            nodes |= 1 << numbers[name]
-        return nodes
+        return reduce(or_, (1 << self._index.numbers[name] for name in names), 0)
 
     def names(self, nodes: NodeSet) -> list[str]:
         return [self._index.nodes[number].name for number in members(nodes & self._index.all)]
@@ -216,12 +209,12 @@ class Simulation:
         """Taint a node for deletion. It takes no pod whatever that tolerates, and still counts as a topology domain."""
         if not self._index.deleting >> (number := self._index.numbers[name]) & 1:
             self._toggle(number)
-            self._trail.append((_Change.TOGGLED, number))
+            self._trail.append(("toggled", number))
 
     def untaint(self, name: str) -> None:
         if self._index.deleting >> (number := self._index.numbers[name]) & 1:
             self._toggle(number)
-            self._trail.append((_Change.TOGGLED, number))
+            self._trail.append(("toggled", number))
 
     def add_node(self, node: Node, daemons: Iterable[Shape] = (), like: str = "") -> None:
         """Add a made-up node, with a pod of each daemon shape that its labels and taints admit.
@@ -229,7 +222,7 @@ class Simulation:
         It needs a name and a hostname label of its own. It has the attach limits of the node called `like`.
         """
         number = self._push(node)
-        self._trail.append((_Change.ADDED, number))
+        self._trail.append(("added", number))
         for each in self._filters:
             each.add_node(number, like)
         for shape in daemons:
@@ -247,7 +240,7 @@ class Simulation:
             what, number = self._trail.pop()
             if isinstance(what, Pod):
                 self._relocate(what, number)
-            elif what is _Change.TOGGLED:
+            elif what == "toggled":
                 self._toggle(number)
             else:
                 self._pop()

@@ -11,7 +11,7 @@ from ebbtide.providers.base import Group, Guard, Instance, InstanceState, Provid
 from ebbtide.providers.calls import check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import discovery_terms, named_groups
 from ebbtide.providers.declarations import group_options, under
-from ebbtide.providers.reads import group_cache, read_each, warn_once
+from ebbtide.providers.reads import Listed, group_cache, read_each, warn_once
 from ebbtide.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,8 +26,6 @@ _STATES = {"Pending": InstanceState.CREATING, "Terminating": InstanceState.DELET
 
 
 class Aws:
-    """The provider whose node groups are Auto Scaling groups."""
-
     max_batch = 100
     # The time-out for connecting applies once more to the TLS handshake.
     call_seconds = 2.0 * CONNECT_SECONDS + REPLY_SECONDS
@@ -98,14 +96,8 @@ class Aws:
         return found
 
     def _list(self) -> list[Group]:
-        asgs = self._managed()
-
-        def read(name: str) -> Group:
-            if name not in asgs:
-                raise _missing(name)
-            return self._with_launch_error(self._group(asgs[name]))
-
-        return read_each([*self._named, *asgs], read)
+        listed = Listed(self._managed(), _missing)
+        return read_each([*self._named, *listed], lambda name: self._with_launch_error(self._group(listed[name])))
 
     def _managed(self) -> dict[str, "Asg"]:
         found: list[Asg] = []

@@ -18,7 +18,7 @@ from ebbtide.providers.azure.template import GPU_LABEL, TAG, build_template
 from ebbtide.providers.base import Group, Guard, Instance, InstanceState, ProviderError, Target, by_key
 from ebbtide.providers.calls import Calls, check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
-from ebbtide.providers.reads import Cache, group_cache, read_each
+from ebbtide.providers.reads import Cache, Listed, group_cache, read_each
 from ebbtide.settings import Settings
 
 Resource = Mapping[str, Any]
@@ -34,8 +34,6 @@ def _is_refusal(error: Exception) -> bool:
 
 
 class Azure:
-    """The provider whose node groups are the scale sets of one resource group."""
-
     # The most that a scale set holds.
     max_batch = 1000
     # The time-out for connecting applies once more to the TLS handshake.
@@ -148,14 +146,9 @@ class Azure:
         return settings
 
     def _list(self) -> list[Group]:
-        found = self._managed()
-
-        def read(name: str) -> Group:
-            if name not in found:
-                raise ProviderError(f"there is no scale set {name} in {self._account.resource_group}")
-            return self._group(name, found[name])
-
-        return read_each([*found, *(name for name, _ in self._named.values())], read)
+        where, named = self._account.resource_group, [name for name, _ in self._named.values()]
+        listed = Listed(self._managed(), lambda name: ProviderError(f"there is no scale set {name} in {where}"))
+        return read_each([*listed, *named], lambda name: self._group(name, listed[name]))
 
     def _managed(self) -> dict[str, Resource]:
         with self._calls.reading(f"the scale sets in {self._account.resource_group}"):

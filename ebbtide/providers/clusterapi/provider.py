@@ -18,7 +18,7 @@ from ebbtide.providers.clusterapi.machines import OWN_MARK, Machines
 from ebbtide.providers.clusterapi.resources import DEPLOYMENT, MACHINE, POOL, SET, Absent, Api, Object
 from ebbtide.providers.clusterapi.template import build_template
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
-from ebbtide.providers.reads import group_cache, read_each, warn_once
+from ebbtide.providers.reads import Listed, group_cache, read_each, warn_once
 from ebbtide.settings import Settings
 
 _ID = re.compile(rf"({DEPLOYMENT}|{SET}|{POOL})/([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)")
@@ -27,8 +27,6 @@ _CONTROLLER_LOOKS, _CONTROLLER_PAUSE = 10, 0.3
 
 
 class ClusterApi:
-    """The provider that scales through Cluster API's objects in the management cluster."""
-
     # Marking takes a request for each Machine, and all must leave in the few seconds that the send guard allows.
     max_batch = 20
     call_seconds = REQUEST_SECONDS
@@ -78,7 +76,7 @@ class ClusterApi:
                 self._lower(machines, marked, guard)
         except Refused:
             # Only now is it certain that no lowering of ours counts on these marks.
-            self._take_back(machines, marked, guard)
+            self._unmark_all(machines, marked, guard)
             raise
         return errors
 
@@ -131,7 +129,7 @@ class ClusterApi:
             raise Refused(f"{now.owner.id} changed while its Machines were being marked")
         self._api.scale(now.owner, now.replicas - len(ours), guard)
 
-    def _take_back(self, machines: Machines, marked: list[Object], guard: Guard) -> None:
+    def _unmark_all(self, machines: Machines, marked: list[Object], guard: Guard) -> None:
         try:
             for machine in marked:
                 self._api.annotate(machine, machines.mark, None, guard)
@@ -140,14 +138,8 @@ class ClusterApi:
             raise ProviderError(f"{machines.owner.id} was not lowered, but a mark remains: {error}") from error
 
     def _list(self) -> list[Group]:
-        by_group = self._machines_by_group()
-
-        def read(group_id: str) -> Group:
-            if group_id not in by_group:
-                raise _missing(group_id)
-            return self._group(by_group[group_id])
-
-        return read_each([*self._named, *by_group], read)
+        listed = Listed(self._machines_by_group(), _missing)
+        return read_each([*self._named, *listed], lambda group_id: self._group(listed[group_id]))
 
     def _machines_by_group(self) -> dict[str, Machines]:
         objects: list[Object] = []

@@ -27,8 +27,6 @@ class _Unimplemented(Refused):
 
 
 class ExternalGrpc:
-    """The provider that forwards each call to a gRPC server."""
-
     # The protocol sets no limit, but a server takes 4 MiB by default, and each node carries its labels and annotations.
     max_batch = 500
     settle_seconds = 5.0

@@ -55,8 +55,6 @@ class _Address:
 
 
 class Gce:
-    """The provider whose node groups are zonal managed instance groups."""
-
     max_batch = 1000
     # Four time-outs: connecting and the reply, both for the request and for the last poll of its operation.
     call_seconds = 4 * TIMEOUT_SECONDS + _OPERATION_SECONDS
