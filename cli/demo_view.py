@@ -87,10 +87,8 @@ def _state(instance: Instance, node: dict[str, Any] | None) -> str:
 def show_audit(screen: Screen, installation: Installation) -> None:
     rows = []
     for node, state, reason, used, batch, evicted, began, ended in map(dict.values, installation.query(_DELETIONS)):
-        colour = "green" if state == "deleted" else "yellow"
-        rows.append(
-            (node, Styled(state, colour), reason, f"{used or 0:4.0%}", evicted, batch or "", began, ended or "")
-        )
+        styled = Styled(state, "green" if state == "deleted" else "yellow")
+        rows.append((node, styled, reason, f"{used or 0:4.0%}", evicted, batch or "", began, ended or ""))
     headers = ("node", "state", "reason", "used", "evicted", "cloud call", "began", "ended")
     screen.section("The audit table node_deletions (times in UTC)", headers, rows)
     scale_ups = [list(row.values()) for row in installation.query(_SCALE_UPS)]

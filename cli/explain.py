@@ -133,11 +133,11 @@ def _fate(pod: Pod, verdict: Verdict) -> str:
 
 
 def _explain_pod(screen: Screen, plan: Plan, key: str) -> None:
-    increases = [scale_up for scale_up in plan.scale_ups if any(pod.key == key for pod in scale_up.pods)]
+    scale_ups = [scale_up for scale_up in plan.scale_ups if any(pod.key == key for pod in scale_up.pods)]
     title = Styled(f"Pod {key} ", "bold")
-    if increases:
-        growth = " and ".join(f"group {each.group} by {counted(each.delta, 'node')}" for each in increases)
-        screen.line(title, Styled("would get a new node", "bold green"), f": the plan grows {growth}")
+    if scale_ups:
+        groups = " and ".join(f"group {each.group} by {counted(each.delta, 'node')}" for each in scale_ups)
+        screen.line(title, Styled("would get a new node", "bold green"), f": the plan grows {groups}")
     elif key in plan.expected:
         screen.line(title, Styled("needs no new node", "bold green"), f": it fits on {plan.expected[key]}")
     elif key in plan.unhelped:

@@ -91,9 +91,9 @@ def as_json(plan: Plan, about: str = "") -> dict[str, object]:
             if not about or any(pod.key == about for pod in scale_up.pods)
         ],
         "evictions": [
-            {"pod": shed.pod.key, "from": shed.pod.node_name, "to": shed.to, "message": shed.why}
-            for shed in plan.rebalance_evictions
-            if about in ("", shed.pod.node_name, shed.to)
+            {"pod": each.pod.key, "from": each.pod.node_name, "to": each.to, "message": each.why}
+            for each in plan.rebalance_evictions
+            if about in ("", each.pod.node_name, each.to)
         ],
     }
 

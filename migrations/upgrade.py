@@ -19,10 +19,6 @@ _FOLDER = Path(__file__).parent
 REVISIONS = sorted(path.name[1:5] for path in (_FOLDER / "versions").glob("r[0-9]*.py"))
 
 
-class SchemaTooOld(EbbtideError):
-    pass
-
-
 def upgrade(url: str) -> None:
     # The first look leaves another program's file untouched. The second, as the only writer, settles a race.
     with closing(Database(url, as_found=True)) as database, database.read() as tx:
@@ -45,7 +41,7 @@ def upgrade(url: str) -> None:
 def require_schema(url: str) -> None:
     with closing(Database(url, as_found=True)) as database, database.read() as tx:
         if not _is_current(tx, database.name):
-            raise SchemaTooOld(f"the database {database.name} is not set up for this version: run `ebbtide db upgrade`")
+            raise EbbtideError(f"the database {database.name} is not set up for this version: run `ebbtide db upgrade`")
 
 
 def _is_current(tx: Transaction, name: str) -> bool:

@@ -33,10 +33,10 @@ def record(
     return row
 
 
-def pause(tx: Transaction, by: Signature, *, growth: bool, action: str = "pause") -> OperatorAction:
+def pause(tx: Transaction, by: Signature, *, scale_up_too: bool, action: str = "pause") -> OperatorAction:
     """Only `resume` ever lifts a switch, so a second pause can't undo part of the first."""
     switches = tx.installation
-    switches.paused, switches.scale_up_paused = True, switches.scale_up_paused or growth
+    switches.paused, switches.scale_up_paused = True, switches.scale_up_paused or scale_up_too
     return record(tx, by, action, f"paused {what_is_paused(tx)}")
 
 

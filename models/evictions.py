@@ -45,9 +45,8 @@ def move(tx: Transaction, row: Eviction, state: EvictionState) -> None:
         row.evicted_at = tx.now
         counts.pod_evicted(tx, row)
         fields = {"node": row.node_name, "group": row.node_group, "deletion": row.deletion_id}
-        tx.after_commit.append(
-            lambda: log.info("evicted %s/%s (%s)", row.namespace, row.pod_name, row.reason, extra=fields)
-        )
+        pod = f"{row.namespace}/{row.pod_name}"
+        tx.after_commit.append(lambda: log.info("evicted %s (%s)", pod, row.reason, extra=fields))
 
 
 def settle(tx: Transaction, row: Eviction, pod: Pod | None) -> None:

@@ -22,10 +22,6 @@ SCALED_UP_FOR = "served"
 DEFERRED = "held"
 
 
-class WrongCluster(EbbtideError):
-    pass
-
-
 def mode_of(settings: Settings) -> Mode:
     return Mode.DRY_RUN if settings.dry_run else Mode.LIVE
 
@@ -33,7 +29,7 @@ def mode_of(settings: Settings) -> Mode:
 def require_cluster(tx: Transaction, cluster_uid: str) -> None:
     known = tx.installation.cluster_uid
     if known not in (None, cluster_uid):
-        raise WrongCluster(
+        raise EbbtideError(
             f"this database belongs to another cluster (its kube-system namespace has UID {known}, and this one's has"
             f" {cluster_uid}); check the kubeconfig, or give this cluster a database of its own"
         )

@@ -16,7 +16,7 @@ from models.tables import Failure, ScaleUp, ScaleUpEvent, ScaleUpPod
 
 log = logging.getLogger(__name__)
 
-# An increase that has not been sent by then is planned afresh.
+# A scale-up that has not been sent by then is planned afresh.
 STALE_SECONDS = 120.0
 # These need the group's lock, and get it before any deletion.
 UNDECIDED = frozenset({ScaleUpState.PLANNED, ScaleUpState.CALLING})
@@ -29,7 +29,7 @@ def open_rows(tx: Transaction, *, dry_run: bool = False, group: str | None = Non
 
 
 def outstanding(row: ScaleUp) -> int:
-    """The instances that the increase asked for and that the cloud has not listed yet."""
+    """The instances that the scale-up asked for and that the cloud has not listed yet."""
     return max(row.delta - row.cleaned_up - len(row.instances), 0)
 
 
@@ -37,19 +37,17 @@ def provision_seconds(group: Group | None, settings: Settings) -> float:
     return (group and group.options.max_node_provision_time) or settings.max_node_provision_time
 
 
-def begin(tx: Transaction, scale_up: ScaleUpPlan, *, dry_run: bool) -> ScaleUp:
-    row = ScaleUp(
-        node_group=scale_up.group, delta=scale_up.delta, size_before=scale_up.size_before, detail=scale_up.why
-    )
+def begin(tx: Transaction, plan: ScaleUpPlan, *, dry_run: bool) -> ScaleUp:
+    row = ScaleUp(node_group=plan.group, delta=plan.delta, size_before=plan.size_before, detail=plan.why)
     row.state, row.dry_run, row.created_at, row.version = ScaleUpState.PLANNED, dry_run, tx.now, 0
     if not dry_run:
         row.next_step_at, row.deadline_at = tx.now, tx.now + STALE_SECONDS
     tx.session.add(row)
     tx.session.add_all(
         ScaleUpPod(scale_up=row, pod_uid=uid, namespace=pod.shape.namespace, pod_name=pod.name)
-        for uid, pod in {pod.uid: pod for pod in scale_up.pods}.items()
+        for uid, pod in {pod.uid: pod for pod in plan.pods}.items()
     )
-    _record(tx, row, None, f"{scale_up.size_before} + {scale_up.delta}: {scale_up.why}")
+    _record(tx, row, None, f"{plan.size_before} + {plan.delta}: {plan.why}")
     return row
 
 
@@ -58,7 +56,7 @@ def move(tx: Transaction, row: ScaleUp, state: ScaleUpState, message: str) -> No
     if state not in SCALE_UP_SUCCESSORS.get(before, ()):
         raise ValueError(f"scale-up {row.id} cannot go from {before} to {state}")
     row.state, row.errors = state, 0
-    # The loop follows an increase while it provisions, since the loop sees nodes register.
+    # The loop follows a scale-up while it provisions, since the loop sees nodes register.
     row.next_step_at = tx.now if state in (ScaleUpState.CALLING, ScaleUpState.CLEANING_UP) else None
     if state not in SCALE_UP_SUCCESSORS:
         row.finished_at, row.outcome, row.instances_before = tx.now, message, []
@@ -77,7 +75,7 @@ def back_off(tx: Transaction, group_id: str, settings: Settings) -> None:
     group = tx.group(group_id)
     if group.backoff_until is not None:
         if tx.now < group.backoff_until:
-            # Increases that overlap fail of one cause.
+            # Scale-ups that overlap fail of one cause.
             return
         if tx.now > group.backoff_until + settings.node_group_backoff_reset_timeout:
             group.backoff_count = 0
@@ -89,7 +87,5 @@ def back_off(tx: Transaction, group_id: str, settings: Settings) -> None:
 def _record(tx: Transaction, row: ScaleUp, before: ScaleUpState | None, message: str) -> None:
     state = row.state
     tx.session.add(ScaleUpEvent(scale_up=row, at=tx.now, from_state=before, to_state=state, message=message))
-    prefix = "dry run: " if row.dry_run else ""
-    tx.after_commit.append(
-        lambda: log.info("%sscale-up %d %s: %s", prefix, row.id, state, message, extra={"group": row.node_group})
-    )
+    prefix, fields = "dry run: " if row.dry_run else "", {"group": row.node_group}
+    tx.after_commit.append(lambda: log.info("%sscale-up %d %s: %s", prefix, row.id, state, message, extra=fields))

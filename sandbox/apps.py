@@ -28,7 +28,7 @@ def create_placed(api: Api, owner: Object, nodes: Sequence[str], *, controllers_
 
 def _await_seen_by_controllers(api: Api, app: str, namespace: str, count: int) -> None:
     # An owner that got ahead of its pods would make others in their place. All controllers share one cache of pods,
-    # and a budget's status shows how many that holds.
+    # and a PDB's status shows how many that holds.
     probe = manifests.pdb(f"{app}-probe", namespace, app, {"minAvailable": 0})
     path = f"{collection_path(probe)}/{app}-probe"
     api.create(probe)

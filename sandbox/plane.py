@@ -120,10 +120,8 @@ class Plane(AbstractContextManager["Plane"]):
         )
 
     def write_kubeconfig(self, token: str, *, port: int | None = None) -> Path:
-        cluster = {
-            "server": f"https://127.0.0.1:{port or self.api_server.port}",
-            "certificate-authority": str(self.api_server.certificate),
-        }
+        server = f"https://127.0.0.1:{port or self.api_server.port}"
+        cluster = {"server": server, "certificate-authority": str(self.api_server.certificate)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

@@ -135,7 +135,7 @@ class World(AbstractContextManager["World"]):
             return bool(status.get("observedGeneration") == generation and status["currentHealthy"] >= healthy)
 
         if self._controllers_run:
-            self.until(counted, f"the status of the budget {name or app}")
+            self.until(counted, f"the status of the PDB {name or app}")
 
     def pod(self, name: str, spec: Object | None = None, *, on: str = "", **metadata: object) -> None:
         """A pod with no controller: running on a node, or else left to the scheduler."""

@@ -116,7 +116,7 @@ class DrainWakeups:
             try:
                 busy = self._send(nodes, pdbs)
             except Exception as error:
-                log.warning("cannot wake drains: %s", error, exc_info=not isinstance(error, EbbtideError))
+                log.warning("cannot nudge drains: %s", error, exc_info=not isinstance(error, EbbtideError))
                 # Drains also look again by themselves, and an outage must not make this loop spin.
                 self._pdb_wakeups.unanswered.clear()
                 continue

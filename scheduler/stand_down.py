@@ -54,7 +54,7 @@ class Leftover:
 def stand_down(database: Database, settings: Settings, by: actions.Signature, seconds: float) -> list[Leftover]:
     """Returns what it had to leave. It pauses first, so that a failure further on still stops new work."""
     with database.write() as tx:
-        record = actions.pause(tx, by, growth=True, action="stand-down")
+        record = actions.pause(tx, by, scale_up_too=True, action="stand-down")
         actions.withdraw_requests(tx, by)
         _cancel_all(tx, by)
         if not loops.leased(tx, Mode.DRY_RUN):

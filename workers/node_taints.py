@@ -17,20 +17,23 @@ from workers.engine.claims import Claim, NotSent
 log = logging.getLogger(__name__)
 
 _URGENT_TRIES = 6
+# In a row's `errors`: the taint is set, and the row only waits for the scheduler to see it.
+_TAINT_SET = -1
 _SOFT = frozenset({Mark.SOFT_TAINT})
 
 
 def mark(claim: Claim[MarkChange]) -> None:
     with claim.running(_retry_or_drop):
+        for row in (row for row in claim.rows if row.errors == _TAINT_SET):
+            claim.then(row, _drop)
         running: set[str] = set()
         if any(row.action in UNTAINTING for row in claim.rows):
             running = set(claim.provider.read(claim.group_id).living())
-        nodes = live_reads.read_nodes(claim, claim.rows)
-        for (row, node), change in zip(nodes, claim.runtime.each(partial(_apply, claim, running), nodes), strict=True):
+        nodes = live_reads.read_nodes(claim, claim.undecided())
+        for (row, _), change in zip(nodes, claim.runtime.each(partial(_apply, claim, running), nodes), strict=True):
             with claim.alone(row):
                 change.result()
-                is_new = node is not None and not marks.carries(node, Mark.SOFT_TAINT)
-                claim.then(row, partial(_finish, claim.settings.node_delete_delay_after_taint, is_new))
+                claim.then(row, partial(_finish, claim.settings.node_delete_delay_after_taint))
 
 
 def _apply(claim: Claim[MarkChange], running: set[str], target: tuple[MarkChange, Node | None]) -> None:
@@ -65,11 +68,10 @@ def _check_still_unexplained(claim: Claim[MarkChange], row: MarkChange) -> None:
     claim.check(row.id)
 
 
-def _finish(delay: float, is_new: bool, tx: Transaction, row: MarkChange) -> None:
+def _finish(delay: float, tx: Transaction, row: MarkChange) -> None:
     """Drains wait for an urgent row, so it stays until the scheduler has had time to see the new taint."""
-    # After an error, a taint that is there already may come from the request that got no answer.
-    if row.urgent and delay > 0 and (is_new or row.errors):
-        row.errors, row.next_step_at = 0, tx.now + delay
+    if row.urgent and delay > 0:
+        row.errors, row.next_step_at = _TAINT_SET, tx.now + delay
     else:
         _drop(tx, row)
 

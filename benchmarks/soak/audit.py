@@ -8,14 +8,14 @@ from ebbtide.cluster import keys
 def unsettled(world, installation, faults):
     """What must clear up by itself, given time."""
     rows = installation.query("SELECT node_name, state FROM node_deletions WHERE finished_at IS NULL")
-    growth = installation.query("SELECT id, state FROM scale_ups WHERE finished_at IS NULL")
+    scale_ups = installation.query("SELECT id, state FROM scale_ups WHERE finished_at IS NULL")
     labelled = [
         name for name, node in world.nodes.items() if keys.EXCLUDE_FROM_LOAD_BALANCERS in node["metadata"]["labels"]
     ]
     closed = {*world.tainted(), *labelled, *(set(world.cordoned()) - faults.cordoned_by_operator)}
     return [
         *(f"the deletion of {row['node_name']} is still {row['state']}" for row in rows),
-        *(f"scale-up {row['id']} is still {row['state']}" for row in growth),
+        *(f"scale-up {row['id']} is still {row['state']}" for row in scale_ups),
         *(f"{name} is still closed" for name in sorted(closed)),
         *(f"the pod {name} has no node" for name in world.pending()),
     ]

@@ -25,7 +25,7 @@ FLAGS = {
     "scale_down_delay_after_failure": "0s",
 }
 # In these phases a node's second look is still to come.
-BEFORE_THE_LOOK = ("taint", "delay", "evictions", "window")
+BEFORE_VALIDATION = ("taint", "delay", "evictions", "window")
 WEIGHTS = {}
 
 
@@ -69,13 +69,13 @@ class Faults:
         except sqlalchemy.exc.DBAPIError:
             return None
 
-    def _departing_node(self, phases=None):
+    def _node_being_deleted(self, phases=None):
         rows = [row for row in self._open_rows() or [] if phases is None or row["phase"] in phases]
         names = [row["node_name"] for row in rows if row["node_name"] in self.world.nodes]
         return self.dice.choice(names) if names else None
 
     def _is_before_its_look(self, node):
-        return any(row["node_name"] == node and row["phase"] in BEFORE_THE_LOOK for row in self._open_rows() or [])
+        return any(row["node_name"] == node and row["phase"] in BEFORE_VALIDATION for row in self._open_rows() or [])
 
     def _a_process(self):
         children = [each for each in self.installation.processes("ebbtide ") if each.ppid() == self.main.pid]
@@ -201,14 +201,14 @@ class Faults:
 
     @fault(3)
     def remove_an_instance_by_hand(self):
-        if node := self._departing_node():
+        if node := self._node_being_deleted():
             self.removed_by_others.add(node)
             self.world.cloud.remove_by_someone_else(node)
         return node
 
     @fault(3)
     def keep_an_instance_from_going(self):
-        node = self._departing_node()
+        node = self._node_being_deleted()
         if not node or not self.world.cloud.group_of(node):
             return False
         instance = self.world.cloud.instance(node)
@@ -222,7 +222,7 @@ class Faults:
 
     @fault(5)
     def land_a_late_pod(self):
-        if not (node := self._departing_node(BEFORE_THE_LOOK)):
+        if not (node := self._node_being_deleted(BEFORE_VALIDATION)):
             return False
         name = f"late-{next(self._numbers)}"
         spec = pod_spec(10, tolerations=TOLERATE_ALL, nodeName=node)
@@ -233,7 +233,7 @@ class Faults:
 
     @fault(4)
     def nominate_a_pod(self):
-        if node := self._departing_node(BEFORE_THE_LOOK):
+        if node := self._node_being_deleted(BEFORE_VALIDATION):
             name = f"nominee-{next(self._numbers)}"
             self._create_pod(name, pod_spec(10, schedulerName="slow"))
             self.world.nominate(name, node)
@@ -247,7 +247,7 @@ class Faults:
 
     @fault(4)
     def opt_a_node_out(self):
-        node = self._departing_node()
+        node = self._node_being_deleted()
 
         def annotate(value):
             return lambda: self.world.patch_node(node, {"metadata": {"annotations": {keys.SCALE_DOWN_DISABLED: value}}})
@@ -261,7 +261,7 @@ class Faults:
         def has_a_call_under_way():
             rows = self._open_rows()
             return rows is None or any(
-                r["node_group"] == group.name and r["phase"] not in BEFORE_THE_LOOK for r in rows
+                r["node_group"] == group.name and r["phase"] not in BEFORE_VALIDATION for r in rows
             )
 
         def lower():
@@ -276,7 +276,7 @@ class Faults:
 
     @fault(2)
     def replace_a_node(self):
-        node = self._departing_node(("delay",))
+        node = self._node_being_deleted(("delay",))
         if node and node not in self.removed_by_others:
             self.world.replace_node(node)
             self.cordoned_by_operator.discard(node)
@@ -295,7 +295,7 @@ class Faults:
 
     @fault(2)
     def hold_a_pod_with_a_finalizer(self):
-        node = self._departing_node(BEFORE_THE_LOOK)
+        node = self._node_being_deleted(BEFORE_VALIDATION)
         pods = self.world.kubelets.pods_on(node) if node else []
         if not pods:
             return False

@@ -79,7 +79,7 @@ def _equal_groups(world: World, size: int, *, min_size: int) -> list[str]:
 
 
 def _fill(world: World, room: dict[str, Shape], apps: Sequence[Shape], dice: random.Random, *, tries: int) -> None:
-    """Give each node a pod of some of the apps, as far as its room goes. Every third app has a budget."""
+    """Give each node a pod of some of the apps, as far as its room goes. Every third app has a PDB."""
     homes = defaultdict(list)
     for node, left in room.items():
         for number in dice.sample(range(len(apps)), min(tries, len(apps))):

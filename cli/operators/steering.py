@@ -59,7 +59,7 @@ def _pause_arguments(parser: argparse.ArgumentParser) -> None:
 def _pause(arguments: argparse.Namespace, settings: Settings) -> int:
     by = signature(arguments, settings)
     with open_database(settings) as database, database.write() as tx:
-        action = actions.pause(tx, by, growth=arguments.growth)
+        action = actions.pause(tx, by, scale_up_too=arguments.growth)
     consequence = "Nodes that have lost no pod are given back; the others wait for `ebbtide resume`."
     _report(arguments, action, f"{action.result.capitalize()}. {consequence}")
     return 0

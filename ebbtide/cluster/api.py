@@ -152,7 +152,7 @@ def evict(
 
 
 def _refused(error: ApiError) -> EvictionReply:
-    # A 409 also reports a budget that kept changing under the request, and then the pod is still there.
+    # A 409 also reports a PDB that kept changing under the request, and then the pod is still there.
     if error.status == 404 or (error.status == 409 and "UID in" in str(error)):
         return EvictionReply(Answer.GONE)
     if "NamespaceTerminating" in error.causes:

@@ -28,10 +28,6 @@ _CATCH_UP_SECONDS = 1.0
 Listener = Callable[[kinds.Kind, Any, Any], None]
 
 
-class StaleCache(EbbtideError):
-    pass
-
-
 @dataclass(frozen=True)
 class _Source:
     kind: kinds.Kind
@@ -150,5 +146,5 @@ class Cache:
 
     def snapshot(self) -> Snapshot:
         if trouble := self.trouble():
-            raise StaleCache(trouble)
+            raise EbbtideError(trouble)
         return Snapshot.of({mirror.source.kind: mirror.objects() for mirror in self._mirrors})

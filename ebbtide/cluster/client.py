@@ -105,9 +105,8 @@ class Client:
             before_send()
         limits = urllib3.Timeout(connect=min(_CONNECT_SECONDS, timeout), total=timeout)
         try:
-            response = self._pool.urlopen(
-                method, self._url(path, query), body=payload, headers=headers, timeout=limits, redirect=False
-            )
+            url = self._url(path, query)
+            response = self._pool.urlopen(method, url, body=payload, headers=headers, timeout=limits, redirect=False)
         except urllib3.exceptions.HTTPError as error:
             raise self._unanswered(error) from error
         if response.status >= 300:

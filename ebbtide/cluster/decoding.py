@@ -100,12 +100,9 @@ _named = msgspec.json.Decoder(_Named).decode
 def decode_object(kind: Kind, body: bytes | Raw) -> Any:
     """One object of a kind: a Node, a Pod, or a subclass of Resource."""
     try:
-        item = _DECODERS[kind](body).read()
+        return _DECODERS[kind](body).read()
     except ValueError:
-        item = _decode_with_care(kind, body)
-    if isinstance(item, objects.Controller):
-        item.kind = kind.name
-    return item
+        return _decode_with_care(kind, body)
 
 
 def decode_page(kind: Kind, body: bytes) -> Page:

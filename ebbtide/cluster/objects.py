@@ -130,9 +130,9 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     # Whether it has any hostPath or emptyDir volume, in memory or not.
     has_node_storage: bool = False
     has_resource_claims: bool = False
-    # Names of its generic ephemeral volumes. The claim of each is called POD-VOLUME, and goes with the pod.
+    # Names of its generic ephemeral volumes. The PVC of each is called POD-VOLUME, and goes with the pod.
     ephemeral_volumes: tuple[str, ...] = ()
-    # Disks that the pod names itself, without a claim.
+    # Disks that the pod names itself, without a PVC.
     inline_disks: tuple[Disk, ...] = ()
     # What its placement depends on that the simulation does not model.
     unmodelled: tuple[str, ...] = ()
@@ -170,7 +170,7 @@ class Pod(Struct, gc=False, kw_only=True):
 
     @property
     def lasting_pvcs(self) -> tuple[str, ...]:
-        """Those that its replacement will mount too."""
+        """Those that its replacement pod will mount too."""
         return tuple(name for name in self.pvcs if not self.is_ephemeral(name))
 
     def is_ephemeral(self, pvc: str) -> bool:
@@ -182,7 +182,7 @@ class Pod(Struct, gc=False, kw_only=True):
 
 
 class StandIn(Pod, kw_only=True):
-    """A replacement that does not exist yet, under the name of the pod that it replaces."""
+    """A replacement pod that does not exist yet, under the name of the pod that it replaces."""
 
 
 class Resource(Struct, gc=False, kw_only=True):
@@ -217,8 +217,6 @@ class Pdb(Resource, kw_only=True):
 class Controller(Resource, kw_only=True):
     """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
 
-    kind: str = ""
-    uid: str = ""
     replicas: int | None = None
     # The nodeName in its pod template.
     pinned_to: str = ""
@@ -268,7 +266,7 @@ class Volume(Resource, kw_only=True):
     access_modes: tuple[str, ...] = ()
     volume_mode: str = "Filesystem"
     size: int = 0
-    # The key of the claim that it is bound to, or set aside for.
+    # The key of the PVC that it is bound to, or set aside for.
     pvc: str = ""
     available: bool = False
 

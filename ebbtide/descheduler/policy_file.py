@@ -217,10 +217,8 @@ def _protections(arguments: Section) -> tuple[frozenset[Protection], frozenset[s
     switched = [key for key in _SWITCHES if arguments.take(key, bool)]
     section = arguments.section("podProtections")
     listed: list[Protection] = []
-    for key, allowed in (
-        ("defaultDisabled", DEFAULT_PROTECTIONS),
-        ("extraEnabled", frozenset(Protection) - DEFAULT_PROTECTIONS),
-    ):
+    extras = frozenset(Protection) - DEFAULT_PROTECTIONS
+    for key, allowed in (("defaultDisabled", DEFAULT_PROTECTIONS), ("extraEnabled", extras)):
         for index, name in enumerate(section.take(key, list[str], [])):
             if name not in allowed:
                 raise section.wrong(f"{name!r:.80} is not one of {', '.join(sorted(allowed))}", f"{key}[{index}]")

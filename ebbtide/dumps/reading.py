@@ -60,11 +60,8 @@ def _decoded(data: bytes) -> _Found:
             with suppress(ValueError):
                 if found := decode_items(data):
                     return found
-        items = [
-            msgspec.Raw(msgspec.json.encode(item))
-            for document in formats.documents_of(data)
-            for item in formats.objects_in(document)
-        ]
+        objects = (item for document in formats.documents_of(data) for item in formats.objects_in(document))
+        items = [msgspec.Raw(msgspec.json.encode(item)) for item in objects]
         return decode_items(msgspec.json.encode({"kind": "List", "items": items}))
     except RecursionError:
         raise Malformed(TOO_DEEP) from None

@@ -20,11 +20,8 @@ def files_of(source: str) -> list[str]:
     found = []
     for folder, folders, names in os.walk(source, onerror=_fail):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [
-            str(Path(folder, name))
-            for name in sorted(names)
-            if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
-        ]
+        visible = sorted(name for name in names if not name.startswith("."))
+        found += [str(Path(folder, name)) for name in visible if name.lower().endswith(_SUFFIXES)]
     if not found:
         raise Malformed("the folder has no .json, .yaml or .yml file")
     return found

@@ -141,12 +141,9 @@ def _health(health: GroupHealth, *, readable: bool = True) -> Condition:
         "beingDeleted": health.leaving,
         "unready": {"total": health.unready},
     }
-    nodes = {
-        "registered": registered,
-        "longUnregistered": health.long_unregistered,
-        "unregistered": health.unregistered,
-    }
-    return {"status": "Healthy" if health.healthy and readable else "Unhealthy", "nodeCounts": nodes}
+    unregistered = {"longUnregistered": health.long_unregistered, "unregistered": health.unregistered}
+    status = "Healthy" if health.healthy and readable else "Unhealthy"
+    return {"status": status, "nodeCounts": {"registered": registered, **unregistered}}
 
 
 def _scale_down(candidates: int) -> Condition:

@@ -53,7 +53,7 @@ class _Statements:
         self.renewal = update(kind).where(named).values(next_step_at=bindparam("until"))
 
 
-_STATEMENTS = {kind: _Statements(kind) for kind in (Deletion, ScaleUp, Eviction, MarkChange)}
+_STATEMENTS = {kind: _Statements(kind) for kind in dispatch.ROW_KINDS}
 
 
 def matching(tx: Transaction, kind: type[R], refs: dispatch.Refs) -> list[R]:
@@ -170,10 +170,9 @@ class Claim(Generic[R]):
     def _fail(self, rows: Sequence[R], error: Exception) -> None:
         if not isinstance(error, EbbtideError | NotSent):
             log.error("unexpected error", exc_info=error, extra={"group": self.group_id})
+        change = _again_soon if isinstance(error, NotSent) else lambda tx, new: self._on_error(tx, new, error)
         for row in rows:
-            self.then(
-                row, _again_soon if isinstance(error, NotSent) else lambda tx, new: self._on_error(tx, new, error)
-            )
+            self.then(row, change)
 
     def _has_lock(self, tx: Transaction, group: NodeGroup) -> bool:
         return group.lock_token == self._token and group.lock_expires_at > tx.now

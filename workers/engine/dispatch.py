@@ -17,6 +17,7 @@ from workers.engine.queues import Task
 log = logging.getLogger(__name__)
 
 Row = Deletion | ScaleUp | Eviction | MarkChange
+ROW_KINDS: tuple[type[Row], ...] = (Deletion, ScaleUp, Eviction, MarkChange)
 # The IDs and versions of a chunk's rows.
 Refs = list[list[int]]
 

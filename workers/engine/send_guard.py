@@ -28,9 +28,11 @@ class SendGuard(Generic[R]):
     # Whether any request may have left.
     granted: bool = False
     _settles_at: float = 0.0
+    _settle_seconds: float = 0.0
 
     def __call__(self) -> None:
         claim, provider = self.claim, self.claim.provider
+        self._settle_seconds = provider.settle_seconds
         with claim.runtime.database.write() as tx:
             group, config = claim.locked_group(tx), claim.runtime.leader_config(tx)
             if config is None or self.is_paused(config):
@@ -47,7 +49,7 @@ class SendGuard(Generic[R]):
         group = tx.group(self.claim.group_id)
         # If this process stalled, the group may have had another call since.
         if abs(group.settles_at - self._settles_at) < 1e-3:
-            self._settle(tx, group, 0.0 if certain else self.claim.provider.settle_seconds)
+            self._settle(tx, group, 0.0 if certain else self._settle_seconds)
 
     def _settle(self, tx: Transaction, group: NodeGroup, seconds: float) -> None:
         group.changed_at = tx.now

@@ -3,7 +3,6 @@
 from sqlalchemy import Executable, bindparam, select
 
 from models.database import Transaction
-from models.tables import Deletion, Eviction, MarkChange, ScaleUp
 from workers.engine import dispatch
 from workers.engine.runtime import Runtime
 
@@ -11,9 +10,7 @@ SWEEP_SECONDS = 1.5
 # A message this late is more likely lost than queued.
 _OVERDUE_SECONDS = 0.5
 _AGAIN_SECONDS = 1.5
-_OVERDUE: list[Executable] = [
-    select(kind).where(kind.next_step_at < bindparam("due")) for kind in (Deletion, ScaleUp, Eviction, MarkChange)
-]
+_OVERDUE: list[Executable] = [select(kind).where(kind.next_step_at < bindparam("due")) for kind in dispatch.ROW_KINDS]
 
 
 def sweep(runtime: Runtime) -> None:

@@ -103,7 +103,7 @@ class WirePod(Wire):
         )
 
     def _take_pvcs(self) -> tuple[str, ...]:
-        """The pod's claims. Leaves in the spec only the volumes that may bear on its shape."""
+        """The pod's PVCs. Leaves in the spec only the volumes that may bear on its shape."""
         pvcs, kept = [], []
         for volume in self.spec.volumes:
             if volume.persistent_volume_claim:

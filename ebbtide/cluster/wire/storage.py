@@ -1,4 +1,4 @@
-"""Claims, volumes, and the objects that say where a volume can be made or attached."""
+"""PVCs, volumes, and the objects that say where a volume can be made or attached."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Controllers, budgets, namespaces, priority classes and ConfigMaps."""
+"""Controllers, PDBs, namespaces, priority classes and ConfigMaps."""
 
 from ebbtide.cluster.objects import ConfigMap, Controller, Namespace, Pdb, PriorityClass, Toleration
 from ebbtide.cluster.wire.common import FrozenWire, Labels, LabelSelector, Metadata, Wire
@@ -41,7 +41,6 @@ class WireController(Wire):
         return Controller(
             name=meta.name,
             namespace=meta.namespace or "default",
-            uid=meta.uid,
             replicas=spec.replicas,
             pinned_to=spec.template.spec.node_name,
             awaits_end=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
@@ -67,7 +66,7 @@ class WireDaemonSet(Wire):
 
     def read(self) -> Controller:
         meta, template = self.metadata, self.spec.template
-        daemon_set = Controller(name=meta.name, namespace=meta.namespace or "default", uid=meta.uid)
+        daemon_set = Controller(name=meta.name, namespace=meta.namespace or "default")
         if template and not meta.deletion_timestamp:
             spec = template.spec
             spec.tolerations += _DAEMON_TOLERATIONS + ((_HOST_NETWORK_TOLERATION,) if spec.host_network else ())

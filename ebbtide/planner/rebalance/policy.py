@@ -28,7 +28,7 @@ class Evictor:
     """DefaultEvictor's arguments: which pods may be evicted."""
 
     protections: frozenset[Protection] = DEFAULT_PROTECTIONS
-    # If there are any, Protection.CLAIMS covers only these.
+    # If there are any, Protection.PVCS covers only these.
     storage_classes: frozenset[str] = frozenset()
     # Only pods below it are evicted. Text names a PriorityClass.
     priority_threshold: int | str = CRITICAL_PRIORITY

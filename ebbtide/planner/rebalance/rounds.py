@@ -196,11 +196,8 @@ class _Round:
         return not is_off_limits and self._pdbs.can_evict_now(pod)
 
     def _suits(self, pod: Pod, profile: Profile, band: Band, load: Load) -> bool:
-        return (
-            band.has_room(load, pod)
-            and matches(profile.evictor.destinations, load.node.labels)
-            and self._simulation.fits(pod, load.node.name)
-        )
+        is_allowed = band.has_room(load, pod) and matches(profile.evictor.destinations, load.node.labels)
+        return is_allowed and self._simulation.fits(pod, load.node.name)
 
     def _would_invite_scale_down(self, source: Load, pod: Pod) -> bool:
         """Whether losing the pod would get the node drained, which evicts all its other pods as well."""

@@ -110,16 +110,12 @@ def _credential(account: Account) -> TokenCredential:
             tenant_id=tenant, client_id=client, token_file_path=account.aad_federated_token_file, authority=authority
         )
     if account.use_managed_identity_extension:
-        if account.user_assigned_identity_id.startswith("/"):
-            return identity.ManagedIdentityCredential(
-                identity_config={"resource_id": account.user_assigned_identity_id}
-            )
-        return identity.ManagedIdentityCredential(client_id=account.user_assigned_identity_id or None)
+        if (assigned := account.user_assigned_identity_id).startswith("/"):
+            return identity.ManagedIdentityCredential(identity_config={"resource_id": assigned})
+        return identity.ManagedIdentityCredential(client_id=assigned or None)
     if account.aad_client_secret:
         return identity.ClientSecretCredential(tenant, client, account.aad_client_secret, authority=authority)
     if account.aad_client_cert_path:
-        password = account.aad_client_cert_password or None
-        return identity.CertificateCredential(
-            tenant, client, account.aad_client_cert_path, password=password, authority=authority
-        )
+        path, password = account.aad_client_cert_path, account.aad_client_cert_password or None
+        return identity.CertificateCredential(tenant, client, path, password=password, authority=authority)
     return identity.DefaultAzureCredential(authority=authority)

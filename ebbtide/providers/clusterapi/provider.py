@@ -161,9 +161,8 @@ class ClusterApi:
     def _assemble(self, owner: Object, owned: dict[str, list[Object]]) -> Machines:
         sets = owned[owner.metadata.uid] if owner.kind == DEPLOYMENT else []
         parents = sets if owner.kind == DEPLOYMENT else [owner]
-        return Machines(
-            owner, sets, [each for parent in parents for each in owned[parent.metadata.uid]], self._api.group
-        )
+        machines = [each for parent in parents for each in owned[parent.metadata.uid]]
+        return Machines(owner, sets, machines, self._api.group)
 
     def _owner(self, group_id: str) -> Object:
         owner = self._api.get(*_parts(group_id))

@@ -54,11 +54,8 @@ def open_channel(path: str) -> tuple[grpc.Channel, str, float]:
         return grpc.insecure_channel(address, _OPTIONS), address, timeout
     if not config.key or not config.cacert:
         raise EbbtideError(f"{path}: mutual TLS needs key and cacert as well as cert")
-    return (
-        grpc.secure_channel(address, _credentials(config.cacert, config.key, config.cert), _OPTIONS),
-        address,
-        timeout,
-    )
+    credentials = _credentials(config.cacert, config.key, config.cert)
+    return grpc.secure_channel(address, credentials, _OPTIONS), address, timeout
 
 
 def _credentials(authority: str, key: str, certificate: str) -> grpc.ChannelCredentials:

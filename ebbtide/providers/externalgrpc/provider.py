@@ -88,9 +88,8 @@ class ExternalGrpc:
                 f"the server gave {group.id} the size {size} and bounds {group.minSize}:{group.maxSize}"
             )
         listed = by_key(messages.instance(each) for each in instances if each.id)
-        return Group(
-            group.id, group.minSize, group.maxSize, size, listed, self._options.get(group.id) or GroupOptions()
-        )
+        options = self._options.get(group.id) or GroupOptions()
+        return Group(group.id, group.minSize, group.maxSize, size, listed, options)
 
     def _read_options(self, group_id: str) -> GroupOptions | None:
         request = wire.OptionsRequest(id=group_id, defaults=messages.default_options(self._settings))

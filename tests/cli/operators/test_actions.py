@@ -138,7 +138,7 @@ def test_prune_keeps_open_work_and_what_the_loop_still_reads(database, ebbtide):
         scale_up(tx, "a", "shop/waiting", state="provisioning")
         scale_up(tx, "a", "shop/still-pending")
         scale_up(tx, "a", "shop/running")
-        actions.pause(tx, actions.Signature("ada"), growth=False)
+        actions.pause(tx, actions.Signature("ada"), scale_up_too=False)
         actions.request_removal(tx, actions.Signature("bob"), "a-7")
     with ago(database, 60) as tx:
         deletion(tx, "a-2", "deleted", pods=["shop/just-evicted"])

@@ -1,0 +1,1 @@
+"""Reads a descheduler policy file into the planner's rebalancing policy."""
