@@ -62,7 +62,7 @@ def test_the_json_has_every_node_with_its_reasons_and_moves():
     assert "shop/db-1" in reason["message"]
 
 
-def test_the_json_has_the_growth_and_why_no_group_takes_a_pod():
+def test_the_json_has_the_scale_up_and_why_no_group_takes_a_pod():
     plan = as_json("plan", "--from", SAMPLE)
 
     assert plan["increases"] == [{"group": "data", "add": 1, "pods": ["shop/report-1"]}]
@@ -71,7 +71,7 @@ def test_the_json_has_the_growth_and_why_no_group_takes_a_pod():
     assert {r["group"] for r in pending["shop/train-1"]["reasons"] if "cpu" in r["message"]} == {"data", "web"}
 
 
-def test_bounds_limit_both_removal_and_growth():
+def test_bounds_limit_both_removal_and_scale_up():
     plan = as_json("plan", "--from", SAMPLE, "--nodes=3:9:web", "--nodes=0:2:data")
     assert len(removed(plan)) == 1
     assert plan["increases"] == []
@@ -129,7 +129,7 @@ def test_explain_marks_the_pod_that_fits_nowhere():
     assert re.search(r"shop/api-1 +\(fits nowhere\)", shown)
 
 
-def test_explain_names_the_growth_that_a_pending_pod_gets():
+def test_explain_names_the_scale_up_that_a_pending_pod_gets():
     assert "grows group data by 1 node" in ebbtide("explain", "shop/report-1", "--from", SAMPLE).stdout
 
 

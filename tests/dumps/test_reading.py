@@ -222,7 +222,7 @@ def test_input_past_the_size_limit_is_refused(save, monkeypatch, endless):
     assert "larger than" in refusal("/dev/zero" if endless else save(FORMS["json list"]))
 
 
-def test_only_a_dump_without_budgets_is_warned_of_with_the_command(save):
+def test_only_a_dump_without_pdbs_is_warned_of_with_the_command(save):
     assert read_dump([save(FORMS["json list"])]).warnings == []
     (warning,) = read_dump([save(as_json(listed([*NODES, *PODS])))]).warnings
     assert DUMP_COMMAND in warning

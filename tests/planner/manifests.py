@@ -194,5 +194,5 @@ def preview(items, **options):
 
 
 def live(items, **options):
-    """A plan of the loop, with no dwell unless one is given."""
+    """A plan of the loop, with no unneeded time unless one is given."""
     return Outcome(items, **NO_WAITS | options)

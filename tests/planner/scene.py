@@ -84,7 +84,7 @@ class Scene:
         self.memory = msgspec.json.decode(msgspec.json.encode(memory), type=Memory)
         return self.last
 
-    def buys(self, after=1.0, **in_flight):
+    def scale_ups(self, after=1.0, **in_flight):
         return {scale_up.group: scale_up.delta for scale_up in self.plan(after, **in_flight).scale_ups}
 
     def why(self, name):

@@ -73,7 +73,7 @@ def test_a_job_that_waits_for_its_pod_to_end_still_needs_room(spec, codes):
     ("key", "allowed", "codes"),
     [(HOSTNAME, 1, [Code.PDB] * 2), (HOSTNAME, 2, []), (ZONE, 1, [])],
 )
-def test_pods_that_must_stay_together_go_only_if_their_budget_lets_them_regroup(key, allowed, codes):
+def test_pods_that_must_stay_together_go_only_if_their_pdb_lets_them_regroup(key, allowed, codes):
     pods = [pod(f"web-{i}", "a", affinity=near(term("web", key))) for i in range(2)]
     outcome = preview([node("a", **zone("x")), haven(**zone("x")), *pods, pdb("guard", "web", allowed)])
     assert (outcome.codes("a"), bool(outcome.unneeded)) == (codes, not codes)
@@ -108,7 +108,7 @@ def test_a_node_is_not_blamed_for_pods_that_it_was_only_to_receive():
     assert "web-1" not in outcome.said("b")
 
 
-def test_no_refill_is_expected_from_a_pod_that_nothing_replaces():
+def test_no_recovery_is_expected_from_a_pod_that_nothing_replaces():
     items = [node("a"), haven(), pod("web-1", "a"), pdb("guard", "web", 0, healthy=3, desired=3)]
     assert live(items, in_flight=InFlight(evicted=[evicted(pod("web-2", "old", **BARE))])).codes("a") == [Code.PDB]
 

@@ -148,7 +148,7 @@ def test_a_node_is_given_back_only_for_pods_with_no_other_place(pods, in_flight,
     assert why in plan.cancellations.get("old", "")
 
 
-def test_a_replacement_that_waits_only_for_its_predecessor_to_stop_recalls_nothing():
+def test_a_replacement_pod_that_waits_only_for_its_predecessor_to_stop_cancels_nothing():
     zone, alone = {"labels": {ZONE: "a"}}, {"affinity": apart(term("web", ZONE))}
     pods = [pod("web-1", "old", meta=TERMINATING, **alone), pod("web-2", **alone)]
     plan = live([node("old", **zone, **OURS), haven(**zone), *pods], in_flight=leaving()).plan
@@ -157,10 +157,10 @@ def test_a_replacement_that_waits_only_for_its_predecessor_to_stop_recalls_nothi
 
 def test_a_node_that_was_given_back_is_room_for_pending_pods_and_then_rests():
     waiting = [node("old", **OURS), pod("job-1", cpu="2")]
-    recalled = live(waiting, in_flight=leaving(DeletionStage.DRAINED))
+    cancelled = live(waiting, in_flight=leaving(DeletionStage.DRAINED))
     assert live(waiting, in_flight=leaving(DeletionStage.ROLLING_BACK)).plan.expected == {"shop/job-1": "old"}
-    assert live([node("old")], memory=recalled.memory, now=NOW + 299).codes("old") == [Code.BACKOFF]
-    later = live([node("old")], memory=recalled.memory, now=NOW + 300)
+    assert live([node("old")], memory=cancelled.memory, now=NOW + 299).codes("old") == [Code.BACKOFF]
+    later = live([node("old")], memory=cancelled.memory, now=NOW + 300)
     assert (later.started, later.memory.cancelled_until) == ({"old"}, {})
 
 

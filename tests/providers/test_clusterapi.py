@@ -42,13 +42,13 @@ def test_a_crash_before_the_lowering_leaves_running_machines_that_a_retry_delete
 
 def test_a_stale_mark_of_ours_is_cleared_before_another_machine_is_deleted(capi):
     group_id = capi.add_group("apple", 3)
-    provider, (wanted, kept, reopened) = capi.open(), capi.alive("apple")
+    provider, (wanted, kept, untainted) = capi.open(), capi.alive("apple")
     with pytest.raises(Expired):
-        delete(provider, group_id, [reopened], dying_after(1))
+        delete(provider, group_id, [untainted], dying_after(1))
 
     assert delete(provider, group_id, [wanted]) == {}
 
-    assert (capi.marked("apple"), capi.alive("apple")) == ([wanted], [kept, reopened])
+    assert (capi.marked("apple"), capi.alive("apple")) == ([wanted], [kept, untainted])
 
 
 def test_a_rollback_clears_the_mark_that_a_crash_left(capi):

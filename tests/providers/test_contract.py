@@ -166,7 +166,7 @@ def test_no_sdk_sends_a_change_again(cloud, status):
     assert (cloud.changes, cloud.size("apple")) == (1, 2)
 
 
-def test_nothing_leaves_without_a_permit(cloud):
+def test_nothing_leaves_past_a_refusing_send_guard(cloud):
     group_id = cloud.add_group("apple", 2)
     provider, ids = cloud.open(), cloud.alive("apple")
 
@@ -178,7 +178,7 @@ def test_nothing_leaves_without_a_permit(cloud):
     assert (cloud.changes, cloud.size("apple"), running(provider, group_id, ids)) == (0, 2, ids)
 
 
-def test_a_permit_belongs_to_its_own_thread(cloud):
+def test_a_send_guard_belongs_to_its_own_thread(cloud):
     first, second = cloud.add_group("apple", 1), cloud.add_group("berry", 1)
     provider = cloud.open()
 
@@ -218,7 +218,7 @@ def test_a_group_grows_once_even_if_the_reply_is_lost(cloud):
     assert sorted(each.state for each in group.instances.values()) == ["creating"] * 3 + ["running"]
 
 
-def test_an_unfulfilled_increase_is_taken_back_but_no_live_instance(cloud):
+def test_an_unfulfilled_scale_up_is_undone_but_no_live_instance(cloud):
     group_id = cloud.add_group("apple", 2, high=5)
     provider, ids = cloud.open(), cloud.alive("apple")
     cloud.promise("apple", 2)

@@ -51,7 +51,7 @@ def test_a_daemonset_covers_every_node(world):
     assert sorted(map(manifests.node_of, world.running("agent"))) == nodes
 
 
-def test_a_budget_refuses_evictions_until_it_is_loosened(world):
+def test_a_pdb_refuses_evictions_until_it_is_loosened(world):
     world.app("web", world.group("a", 2))
     world.pdb("web", minAvailable=2)
     with pytest.raises(ApiError) as refusal:

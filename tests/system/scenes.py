@@ -61,7 +61,7 @@ def marks_on(world, name):
 
 
 def await_clean_end(world, installation, deleted):
-    """Exactly these were deleted, once each; the tables say so; and no other node is left closed."""
+    """Exactly these were deleted, once each; the tables say so; and no other node is left tainted."""
 
     def recorded():
         return sorted(row["node_name"] for row in installation.deletions("deleted"))

@@ -48,8 +48,8 @@ def test_without_a_window_every_node_has_a_call_of_its_own(world, installation):
     assert calls(world) == [[node] for node in nodes]
 
 
-def test_a_node_that_changes_in_its_window_leaves_the_batch_and_the_rest_go_on(world, installation):
-    quiet, joined, opted_out, nominated, replaced, removed, reopened = a = world.group("a", 7)
+def test_a_node_that_changes_in_its_batch_window_leaves_the_batch_and_the_rest_go_on(world, installation):
+    quiet, joined, opted_out, nominated, replaced, removed, untainted = a = world.group("a", 7)
     b = world.group("b", 3)
     # The loop plans once. It would call some of these off itself, and hide a gap in the workers' second look.
     one_plan = {"scan_interval": "1h", "frequent_loops_enabled": False, "scale_down_unneeded_time": "0s"}
@@ -62,7 +62,7 @@ def test_a_node_that_changes_in_its_window_leaves_the_batch_and_the_rest_go_on(w
     world.replace_node(replaced)
     annotate(world, replaced, keys.SCALE_DOWN_DISABLED)
     world.cloud.remove_by_someone_else(removed)
-    world.patch_node(reopened, {"spec": {"taints": []}})
+    world.patch_node(untainted, {"spec": {"taints": []}})
     world.cloud.groups["b"].min_size = 2
 
     rows = await_rows(world, installation, a + b, state={"deleted", "aborted", "vanished"})
@@ -72,7 +72,7 @@ def test_a_node_that_changes_in_its_window_leaves_the_batch_and_the_rest_go_on(w
     assert "default/late arrived after the drain" in rows[joined]["outcome"]
     assert "opted out" in rows[opted_out]["outcome"]
     assert "default/nominee" in rows[nominated]["outcome"]
-    assert "lifted the taint" in rows[reopened]["outcome"]
+    assert "lifted the taint" in rows[untainted]["outcome"]
     assert sorted(rows[node]["state"] for node in b) == ["aborted", "aborted", "deleted"]
     assert [marks_on(world, node) for node in (joined, opted_out, nominated, replaced)] == [set()] * 4
 

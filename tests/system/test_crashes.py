@@ -99,7 +99,7 @@ def test_a_worker_frozen_before_its_call_sends_nothing_when_it_wakes(world, inst
     assert len(world.cloud.deletes) == 1
 
 
-def test_dwell_lasts_across_a_restart_but_a_long_outage_voids_dwell_and_untouched_plans(world, installation):
+def test_unneeded_time_lasts_across_a_restart_but_a_long_outage_voids_it_and_untouched_plans(world, installation):
     spare_room(world)
     untouched, draining = world.group("a", 2)
     annotate(world, untouched, f"{keys.DELAY_DELETION_PREFIX}hold")
@@ -108,14 +108,14 @@ def test_dwell_lasts_across_a_restart_but_a_long_outage_voids_dwell_and_untouche
     await_rows(world, installation, [untouched], phase="annotation")
     world.until(lambda: world.referee.evictions, "an eviction")
     installation.kill()
-    (dwelling,) = world.group("b", 1)
+    (unneeded,) = world.group("b", 1)
     rewind(installation, 90)
 
     installation.run(scale_down_unneeded_time="1h")
 
     await_clean_end(world, installation, [draining])
     assert "stale" in await_rows(world, installation, [untouched], state="aborted")[untouched]["outcome"]
-    world.until(lambda: world.tainted(keys.SOFT_TAINT) == [untouched, dwelling], "both to be candidates")
+    world.until(lambda: world.tainted(keys.SOFT_TAINT) == [untouched, unneeded], "both to be candidates")
     timers = unneeded_since(installation)
     for outage, lasts in ((0, True), (3600, False)):
         installation.children[-1].stop()
@@ -145,7 +145,7 @@ def test_a_cooldown_and_a_backoff_last_across_a_restart(world, installation, api
     assert len(installation.deletions()) == 2
 
 
-def test_a_database_restored_from_a_backup_reopens_no_dying_node(world, installation, tmp_path):
+def test_a_database_restored_from_a_backup_untaints_no_dying_node(world, installation, tmp_path):
     (remembered,) = world.group("a", 1)
     database, backup = installation.state_dir / "ebbtide.db", tmp_path / "backup.db"
     world.cloud.instance(remembered).lingers = True
@@ -165,7 +165,7 @@ def test_a_database_restored_from_a_backup_reopens_no_dying_node(world, installa
 
     installation.run(scale_down_unneeded_time="1h")
 
-    world.until(lambda: not marks_on(world, still_running), "the running node to be reopened")
+    world.until(lambda: not marks_on(world, still_running), "the running node to be untainted")
     assert installation.states() == {remembered: "vanished"}
     assert world.tainted() == [remembered, forgotten]
     assert len(world.cloud.deletes) == 2

@@ -1,4 +1,5 @@
 import math
+import time
 
 from ebbtide.cluster import keys
 from sandbox.manifests import pod_spec
@@ -52,7 +53,7 @@ def test_unneeded_nodes_go_and_the_tables_say_how(world, installation, database_
     assert len(world.running("web")) == 2
 
 
-def test_pods_go_by_rank_past_a_closed_budget_and_daemons_go_last(world, installation):
+def test_pods_go_by_rank_past_a_spent_pdb_and_daemons_go_last(world, installation):
     spare_room(world)
     (node,) = world.group("a", 1)
     world.priority_class("high", 100)
@@ -127,17 +128,38 @@ def test_no_pod_is_evicted_until_the_whole_plan_is_tainted(world, installation, 
     api_proxy.refuse(f"PATCH /api/v1/nodes/{nodes[-1]}", status=500, times=1)
     hold = api_proxy.hold(f"PATCH /api/v1/nodes/{nodes[-1]}")
 
-    installation.run(max_drain_parallelism=2, max_bulk_soft_taint_count=1, scale_down_unneeded_time="0s")
+    flags = {"max_bulk_soft_taint_count": 1, "scale_down_unneeded_time": "0s", "node_delete_delay_after_taint": "1s"}
+    installation.run(max_drain_parallelism=2, **flags)
 
     hold.wait()
     world.settle(2)
     assert world.referee.evictions == []
+    released_at = time.monotonic()
     hold.release()
     world.until(lambda: world.referee.evictions, "an eviction")
+    # The scheduler gets the whole delay to see the last taint, too.
+    assert world.referee.evictions[0].at >= released_at + 1
     assert {*world.tainted(), *world.tainted(keys.SOFT_TAINT), *world.cloud.deleted} == set(nodes)
     await_clean_end(world, installation, nodes)
     assert world.referee.most_drains_at_once <= 2
     assert len(world.referee.evictions) == 6
+
+
+def test_drains_go_on_while_another_controller_keeps_lifting_a_soft_taint(world, installation):
+    spare_room(world)
+    world.app("web", world.group("a", 2))
+    lifted = []
+
+    def lift_soft_taints():
+        for node in set(world.tainted(keys.SOFT_TAINT)) - set(world.tainted()):
+            world.patch_node(node, {"spec": {"taints": []}})
+            lifted.append(node)
+        return lifted and world.referee.evictions
+
+    installation.run(max_drain_parallelism=1, scale_down_unneeded_time="0s", node_delete_delay_after_taint="2s")
+
+    world.until(lift_soft_taints, "an eviction")
+    assert world.referee.evictions[0].pod["spec"]["nodeName"] != lifted[-1]
 
 
 def test_a_drain_that_cannot_finish_is_rolled_back_and_says_why(world, installation):
@@ -196,7 +218,7 @@ def test_a_pod_replaced_under_its_name_is_not_evicted_in_its_place(world, instal
     assert installation.query("SELECT state FROM evictions") == [{"state": "gone"}]
 
 
-def test_an_unready_node_goes_by_its_own_dwell(world, installation):
+def test_an_unready_node_goes_by_its_own_unneeded_time(world, installation):
     ready, unready = world.group("a", 2)
     world.set_ready(unready, False)
 

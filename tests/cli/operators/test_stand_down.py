@@ -48,7 +48,7 @@ def test_beside_a_running_installation_it_clears_every_mark_and_they_stay_away(w
     assert (world.cloud.deletes, world.cloud.increases, ebbtide.json("status")["scale_ups"]) == ([], [], [])
 
 
-def test_with_everything_stopped_it_settles_the_work_but_reopens_no_dying_node(world, installation, ebbtide):
+def test_with_everything_stopped_it_settles_the_work_but_untaints_no_dying_node(world, installation, ebbtide):
     spare_room(world)
     draining, forgotten, doomed = world.group("a", 3)
     [dying] = world.group("b", 1)
@@ -63,10 +63,10 @@ def test_with_everything_stopped_it_settles_the_work_but_reopens_no_dying_node(w
     await_rows(world, installation, [draining], state="draining")
     installation.kill()
     call.release()
-    # As after a restore from a backup: closed by us, and no row says so.
-    closed = {"taints": [{"key": keys.HARD_TAINT, "effect": "NoSchedule"}], "unschedulable": True}
+    # As after a restore from a backup: tainted by us, and no row says so.
+    tainted = {"taints": [{"key": keys.HARD_TAINT, "effect": "NoSchedule"}], "unschedulable": True}
     for node in (forgotten, doomed):
-        world.patch_node(node, {"metadata": {"annotations": {keys.OWN_MARKS: "cordon,hard-taint"}}, "spec": closed})
+        world.patch_node(node, {"metadata": {"annotations": {keys.OWN_MARKS: "cordon,hard-taint"}}, "spec": tainted})
     world.cloud.remove_by_someone_else(doomed)
 
     left = stand_down(world, installation, "--timeout=1s", status=1)

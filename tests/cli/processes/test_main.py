@@ -95,7 +95,10 @@ def test_a_closed_standard_error_keeps_errors_out_of_the_output():
 
 def test_ctrl_c_during_the_first_import_is_quiet():
     script = """
-import os, sys
+import os, signal, sys
+
+# A shell starts its background jobs with this signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 class Interrupter:
     def find_spec(self, name, *_):

@@ -51,7 +51,7 @@ def fixed(on, cpu):
     return pod(f"fixed-{on[-1]}", on, cpu, owner="")
 
 
-def shed(scene, rules=None, after=1.0, **in_flight):
+def rebalanced(scene, rules=None, after=1.0, **in_flight):
     return [each.pod.name for each in scene.plan(after, rebalancing=rules or policy(), **in_flight).rebalance_evictions]
 
 
@@ -62,10 +62,10 @@ def evictions(scene):
     ]
 
 
-def test_a_node_sheds_just_enough_and_says_why():
+def test_a_node_gives_up_just_enough_and_says_why():
     scene = cluster(*hot())
 
-    assert len(shed(scene, policy(top={"gracePeriodSeconds": 7}))) == 3
+    assert len(rebalanced(scene, policy(top={"gracePeriodSeconds": 7}))) == 3
     first = scene.last.rebalance_evictions[0]
     assert (first.to, first.grace_seconds) == ("a-1", 7)
     assert first.why == "a-0 had 90% of its cpu requested, above the target of 60% (spread)"
@@ -86,13 +86,13 @@ def test_pods_leave_by_priority_then_class_and_reluctant_ones_last():
     by_count = policy(thresholds={"pods": 0, "cpu": 0}, targetThresholds={"pods": 6.5, "cpu": 60})
     scene = cluster(*pods, *hot("fixed", 8, cpu="0", owner=""))
 
-    assert shed(scene, by_count) == ["g-1", "f-1", "e-1", "d-1", "c-1", "b-1", "top-1"]
+    assert rebalanced(scene, by_count) == ["g-1", "f-1", "e-1", "d-1", "c-1", "b-1", "top-1"]
 
 
 def test_a_pod_that_relieves_nothing_stays():
     idle = pod("idle-1", "a-0", containers=[asking(memory="1Gi")], priority=0)
 
-    assert shed(cluster(idle, fixed("a-0", "2"), pod("web-1", "a-0", "1", priority=5))) == ["web-1"]
+    assert rebalanced(cluster(idle, fixed("a-0", "2"), pod("web-1", "a-0", "1", priority=5))) == ["web-1"]
 
 
 @pytest.mark.parametrize(
@@ -118,10 +118,10 @@ def test_a_pod_that_relieves_nothing_stays():
         ([pod("spare-1", "a-1", containers=[asking(memory="16Gi")], priority=-99)], {}, 0),
     ],
 )
-def test_thresholds_limits_and_budgets_bound_a_round(items, rules, count):
+def test_thresholds_limits_and_pdbs_bound_a_round(items, rules, count):
     pods = hot(containers=[asking(cpu="450m", memory="1Mi")])
 
-    assert len(shed(cluster(*pods, *items), policy(**rules))) == count
+    assert len(rebalanced(cluster(*pods, *items), policy(**rules))) == count
 
 
 SCRATCH = {"volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory"}}]}
@@ -187,36 +187,38 @@ def test_the_evictor_and_the_pods_own_rules_decide_whether_it_may_move(options, 
     ]
     shop = manifest("Namespace", "shop", {"labels": {"team": "retail"}})
 
-    assert shed(cluster(pod("web-1", "a-0", "1", **options), shop, *context), policy(evictor)) == ["web-1"] * evicted
+    assert (
+        rebalanced(cluster(pod("web-1", "a-0", "1", **options), shop, *context), policy(evictor)) == ["web-1"] * evicted
+    )
 
 
 def test_a_pod_whose_controller_is_gone_stays():
-    assert shed(cluster(*hot(), replica_set("other", 1))) == []
+    assert rebalanced(cluster(*hot(), replica_set("other", 1))) == []
 
 
 def test_a_missing_priority_class_evicts_nothing_and_is_reported():
     scene = cluster(*hot())
 
-    assert shed(scene, policy({"priorityThreshold": {"name": "gold"}})) == []
+    assert rebalanced(scene, policy({"priorityThreshold": {"name": "gold"}})) == []
     assert "PriorityClass gold" in scene.last.warnings[0]
 
 
 def test_rounds_keep_their_interval_and_wait_out_a_pause():
     scene = cluster(*hot())
 
-    assert shed(scene, paused=True) == []
-    assert shed(scene)
+    assert rebalanced(scene, paused=True) == []
+    assert rebalanced(scene)
     due = scene.now + INTERVAL
-    assert shed(scene, after=INTERVAL - 1) == []
+    assert rebalanced(scene, after=INTERVAL - 1) == []
     assert scene.last.due == due
-    assert shed(scene)
+    assert rebalanced(scene)
 
 
 @pytest.mark.parametrize("stage", ["ordered", "terminating", "gone", "replaced"])
 def test_evictions_in_flight_have_relieved_their_node_and_taken_the_headroom(stage):
     scene = cluster(*hot(), nodes=3, descheduling_interval=1)
     scene.items.append(fixed("a-2", "2"))
-    names = shed(scene)
+    names = rebalanced(scene)
     evicted = evictions(scene)
     scene.items += hot("db", 4, on="a-2")
     if stage != "ordered":
@@ -226,7 +228,7 @@ def test_evictions_in_flight_have_relieved_their_node_and_taken_the_headroom(sta
     if stage == "replaced":
         scene.items += [pod(f"{name}x", "", "450m", meta=scene.born_now(), status={"conditions": []}) for name in names]
 
-    assert shed(scene, evicted=evicted) == ["db-20", "db-21"]
+    assert rebalanced(scene, evicted=evicted) == ["db-20", "db-21"]
 
 
 def test_evictions_in_flight_count_against_the_limits():
@@ -235,8 +237,8 @@ def test_evictions_in_flight_count_against_the_limits():
         policy(top={"maxNoOfPodsToEvictTotal": 1}),
     )
 
-    assert len(shed(scene, rules)) == 1
-    assert shed(scene, rules, evicted=evictions(scene)) == []
+    assert len(rebalanced(scene, rules)) == 1
+    assert rebalanced(scene, rules, evicted=evictions(scene)) == []
 
 
 @pytest.mark.parametrize(("lands_on", "next_round"), [("a-0", ["db-00"]), ("a-1", ["db-10"]), ("a-2", ["web-01"])])
@@ -244,20 +246,20 @@ def test_a_workload_whose_replacement_came_back_or_overfilled_another_node_is_le
     web, db = hot(count=2, cpu="700m", priority=0), hot("db", 1, cpu="700m", priority=5)
     others = [fixed("a-0", "900m"), fixed("a-1", "1400m"), *hot("db", 1, "a-1", "700m", priority=5)]
     scene = cluster(*web, *db, *others, nodes=4)
-    assert shed(scene) == ["web-00"]
+    assert rebalanced(scene) == ["web-00"]
     scene.remove("web-00")
     scene.items.append(pod("web-new", lands_on, "700m", priority=0, meta=scene.born_now()))
     if lands_on == "a-2":
         scene.items.append(pod("late-1", "a-0", "700m", owner=""))
 
-    assert shed(scene, after=INTERVAL) == next_round
-    assert shed(scene, after=86_400) == next_round
+    assert rebalanced(scene, after=INTERVAL) == next_round
+    assert rebalanced(scene, after=86_400) == next_round
 
 
 def test_a_node_that_scale_down_wants_is_no_destination():
     scene = cluster(*hot(), min_size=1)
 
-    assert shed(scene) == []
+    assert rebalanced(scene) == []
     assert [verdict.node.name for verdict in scene.last.verdicts if verdict.unneeded] == ["a-1"]
 
 
@@ -271,21 +273,21 @@ def test_a_node_that_scale_down_wants_is_no_destination():
     ],
 )
 def test_a_node_that_takes_no_pods_is_no_destination(looks):
-    assert shed(cluster(*hot(), node("other", group="", **looks), nodes=1)) == []
+    assert rebalanced(cluster(*hot(), node("other", group="", **looks), nodes=1)) == []
 
 
 @pytest.mark.parametrize(("min_size", "count"), [(1, 4), (0, 3)])
-def test_a_node_is_not_shed_into_being_drained(min_size, count):
+def test_a_node_is_not_rebalanced_into_being_drained(min_size, count):
     scene = cluster(*hot(), node("large", "16", group=""), nodes=1, min_size=min_size)
 
-    assert len(shed(scene, policy(targetThresholds={"cpu": 50}))) == count
+    assert len(rebalanced(scene, policy(targetThresholds={"cpu": 50}))) == count
 
 
-def test_a_drain_has_first_call_on_a_budget():
+def test_a_drain_has_first_call_on_a_pdb():
     items = [*hot(), pod("web-9", "b-0", "450m"), pdb("web", "web", 2, healthy=9, expected=9)]
     scene = cluster(*items, scale_down_unneeded_time=0).group("b", 1, full=False)
 
-    assert len(shed(scene)) == 1
+    assert len(rebalanced(scene)) == 1
     assert [verdict.node.name for verdict in scene.last.start] == ["b-0"]
 
 
@@ -293,7 +295,7 @@ def test_a_preview_shows_a_round_whenever_the_last_was():
     scene = cluster(*hot())
     scene.memory.rebalanced_at = NOW
 
-    assert len(shed(scene, preview=True)) == 3
+    assert len(rebalanced(scene, preview=True)) == 3
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -308,7 +310,7 @@ def test_rounds_end_with_each_pod_moved_at_most_once_and_no_node_pushed_over(lay
 
     for _ in range(len(homes) + 1):
         scene.items = nodes + [pod(name, on, f"{cpu}m") for name, (on, cpu) in homes.items()]
-        if not shed(scene, after=INTERVAL):
+        if not rebalanced(scene, after=INTERVAL):
             break
         for each in scene.last.rebalance_evictions:
             assert each.pod.name not in moved

@@ -34,13 +34,13 @@ def unneeded_for(seconds, gap=10):
         ({}, {"memory": unneeded_for(10), "group": {"options": GroupOptions(scale_down_unneeded_time=30)}}, 20),
     ],
 )
-def test_dwell(fields, options, due_in):
+def test_unneeded_time(fields, options, due_in):
     outcome = Outcome([node("a", **fields)], **options)
     assert (outcome.unneeded, outcome.waiting) == ({"a"}, set())
     assert (outcome.started, outcome.plan.due) == ((set(), NOW + due_in) if due_in else ({"a"}, None))
 
 
-def test_dwell_starts_over_once_a_node_was_needed():
+def test_unneeded_time_starts_over_once_a_node_was_needed():
     assert Outcome([node("a"), pod("web-1", "a")], memory=unneeded_for(500)).memory.unneeded_since == {}
 
 
@@ -60,7 +60,7 @@ def test_the_set_does_not_change_merely_because_another_node_became_cheaper():
         (GroupHistory(scaled_up=NOW), {"scale_down_delay_type_local": True}, {"b"}, 600),
     ],
 )
-def test_cooldowns_hold_nodes_back_while_their_dwell_goes_on(history, options, started, due_in):
+def test_cooldowns_hold_nodes_back_while_their_unneeded_time_goes_on(history, options, started, due_in):
     outcome = live([node("a"), node("b", group="other")], in_flight=InFlight(history={"pool": history}), **options)
     assert (outcome.started, outcome.plan.due) == (started, due_in and NOW + due_in)
     assert set(outcome.memory.unneeded_since) == {"a", "b"}
@@ -82,7 +82,7 @@ def test_a_pause_starts_nothing_not_even_a_retirement():
     assert (outcome.unneeded, outcome.started, outcome.waiting) == ({"a", "b"}, set(), set())
 
 
-def test_retiring_skips_utilization_dwell_and_cooldown_but_no_safety_check():
+def test_a_removal_request_skips_utilization_unneeded_time_and_cooldown_but_no_safety_check():
     in_flight = InFlight(forced={"a": DisruptionReason.REQUESTED}, history={"pool": GroupHistory(scaled_up=NOW)})
     [verdict] = Outcome([node("a"), haven(), pod("web-1", "a", "4")], in_flight=in_flight).plan.start
     assert verdict.disruption is DisruptionReason.REQUESTED
@@ -141,24 +141,24 @@ def guarded(allowed, start_seconds=600, **fields):
 
 
 @pytest.mark.parametrize(("start_seconds", "starts"), [(600, 1), (40, 2), (1, 3)])
-def test_a_budget_sets_the_pace_by_how_fast_it_refills_and_not_the_size_of_the_plan(start_seconds, starts):
+def test_a_pdb_sets_the_pace_by_how_fast_it_recovers_and_not_the_size_of_the_plan(start_seconds, starts):
     outcome = live(guarded(1, start_seconds))
     assert (len(outcome.unneeded), len(outcome.started)) == (5, starts)
     assert {code for name in outcome.waiting for code in outcome.codes(name)} == {Code.WAITING_FOR_PDB}
 
 
-def test_pods_still_to_be_evicted_have_first_call_on_their_budget():
+def test_pods_still_to_be_evicted_have_first_call_on_their_pdb():
     assert len(live(guarded(2), in_flight=InFlight([deletion("a", DeletionStage.DRAINING)])).started) == 1
 
 
-def test_a_budget_that_our_own_eviction_emptied_keeps_the_plan_together():
+def test_a_pdb_that_our_own_eviction_emptied_keeps_the_plan_together():
     items = guarded(0, healthy=3, desired=3)
     ours = InFlight(evicted=[EvictedPod("gone", "web-9", "old", snapshot_of(items).pods[0].shape, NOW - 100)])
     assert (len(live(items, in_flight=ours).waiting), live(items).unneeded) == (5, set())
 
 
 @pytest.mark.parametrize(("seconds_ago", "starts"), [(5, 2), (12, 0)])
-def test_a_refill_is_counted_on_only_until_the_replacement_is_overdue(seconds_ago, starts):
+def test_a_recovery_is_counted_on_only_until_the_replacement_pod_is_overdue(seconds_ago, starts):
     items = guarded(0, start_seconds=1, healthy=3, desired=3)
     items[-1]["status"]["expectedPods"] = 4
     ours = InFlight(evicted=[EvictedPod("gone", "web-9", "old", snapshot_of(items).pods[0].shape, NOW - seconds_ago)])

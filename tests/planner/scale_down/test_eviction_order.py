@@ -123,7 +123,7 @@ def consolidate(seed, sizes, count=40, slots=100):
     dice = random.Random(seed)
     cpus = {f"n{i}": dice.choices(sizes, k=4) for i in range(count)}
     pods = [pod(f"app{cpu}-{name}.{i}", name, f"{cpu}m") for name in cpus for i, cpu in enumerate(cpus[name])]
-    snapshot, memory, closed, moved = snapshot_of([*map(node, cpus), *pods]), Memory(), set(), []
+    snapshot, memory, tainted, moved = snapshot_of([*map(node, cpus), *pods]), Memory(), set(), []
     nodes, homes = snapshot.nodes, {each.name: each for each in snapshot.pods}
 
     def used(name):
@@ -132,20 +132,20 @@ def consolidate(seed, sizes, count=40, slots=100):
     for _ in range(30):
         cluster = Snapshot(nodes, list(homes.values()))
         flags = {"scale_down_utilization_threshold": 0.95, "max_drain_parallelism": slots}
-        outcome = live(cluster, memory=memory, in_flight=draining(*closed), max_scale_down_parallelism=slots, **flags)
-        memory, closed = outcome.memory, (closed | outcome.started) - set(outcome.plan.cancellations)
-        evicted = [each for each in homes.values() if each.node_name in closed and each.name not in held(outcome)]
+        outcome = live(cluster, memory=memory, in_flight=draining(*tainted), max_scale_down_parallelism=slots, **flags)
+        memory, tainted = outcome.memory, (tainted | outcome.started) - set(outcome.plan.cancellations)
+        evicted = [each for each in homes.values() if each.node_name in tainted and each.name not in held(outcome)]
         for each in dice.sample(evicted, len(evicted)):
             roomy = [
-                n.name for n in nodes if n.name not in closed and used(n.name) + each.shape.requests["cpu"] <= 4000
+                n.name for n in nodes if n.name not in tainted and used(n.name) + each.shape.requests["cpu"] <= 4000
             ]
             assert roomy, f"{each.name} is stranded"
             home = min(roomy, key=lambda name: (name in outcome.unneeded, used(name) + dice.randrange(100)))
             homes[each.name] = replace(each, node_name=home)
             moved.append(each.name)
-        nodes = [n for n in nodes if n.name not in closed or used(n.name)]
-        closed &= {n.name for n in nodes}
-    assert not closed
+        nodes = [n for n in nodes if n.name not in tainted or used(n.name)]
+        tainted &= {n.name for n in nodes}
+    assert not tainted
     return len(nodes), sum(map(sum, cpus.values())) / 4000, moved
 
 

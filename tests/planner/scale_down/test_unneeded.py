@@ -1,5 +1,7 @@
 """Which nodes can go."""
 
+import math
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -168,7 +170,7 @@ def test_utilization(items, options, utilization, goes):
 
 
 @pytest.mark.parametrize(("unready", "ready", "healthy"), [(3, 1, True), (4, 5, True), (4, 4, False)])
-def test_too_many_unready_nodes_stop_scale_down_and_clear_dwell(unready, ready, healthy):
+def test_too_many_unready_nodes_stop_scale_down_and_clear_unneeded_time(unready, ready, healthy):
     outcome = live([node(f"n{i}", ready=i >= unready) for i in range(unready + ready)])
     assert outcome.plan.cluster_health.healthy is healthy
     assert len(outcome.memory.unneeded_since) == (unready + ready) * healthy
@@ -181,7 +183,7 @@ def test_a_preview_gives_every_reason_and_the_moves_that_would_work():
     assert outcome.moves("a") == {"web-1": "haven"}
 
 
-def test_the_cheapest_nodes_go_and_their_pods_gather_on_the_dearest():
+def test_the_nodes_with_the_lowest_disruption_cost_go_and_their_pods_gather_on_the_rest():
     pods = [pod(f"web-{home}{i}", home) for home, count in (("a", 1), ("b", 4), ("c", 2)) for i in range(count)]
     outcome = preview([*map(node, "abcd"), *pods])
     assert {name: outcome.verdicts[name].disruption for name in outcome.unneeded} == {
@@ -211,7 +213,7 @@ def test_a_pod_follows_the_one_that_it_must_be_near():
     }
 
 
-def test_a_budget_is_spent_for_good_by_pods_that_nothing_replaces():
+def test_a_pdb_is_spent_for_good_by_pods_that_nothing_replaces():
     pods = [pod(f"web-{home}", home, owner=None, meta=SAFE) for home in "ab"]
     outcome = preview([node("a"), node("b"), haven(), *pods, pdb("guard", "web", 1)])
     assert (outcome.unneeded, outcome.codes("b")) == ({"a"}, [Code.PDB])
@@ -258,3 +260,17 @@ def test_any_plan_moves_each_pod_once_to_a_node_that_stays_and_can_take_it(many_
         assert not name.startswith("fussy") or outcome.verdicts[to].group == "g1"
         assert not name.startswith("lone") or sum(p.name.startswith("lone") for p in there) == 1
     assert all(verdict.unneeded != bool(verdict.reasons) for verdict in outcome.plan.verdicts)
+    occupied = {p.node_name for p in snapshot.pods} | {to for _, to in moves}
+    assert outcome.unneeded >= outcome.verdicts.keys() - occupied
+
+
+@settings(derandomize=True, deadline=None, max_examples=80)
+@given(homes=st.lists(st.integers(0, 5), max_size=14), cpu=st.sampled_from([200, 700, 1300]))
+def test_equal_pods_end_on_the_fewest_nodes_that_hold_them(homes, cpu):
+    # No node starts out full or overfull, so each is a candidate.
+    homes = [home for i, home in enumerate(homes) if (homes[:i].count(home) + 1) * cpu < 4000]
+    items = [node(f"n{i}") for i in range(6)] + [pod(f"web-{i}", f"n{home}", f"{cpu}m") for i, home in enumerate(homes)]
+
+    outcome = preview(items, scale_down_utilization_threshold=1.0)
+
+    assert 6 - len(outcome.unneeded) == math.ceil(len(homes) / (4000 // cpu))

@@ -1,4 +1,4 @@
-"""How many nodes are bought, and in which group."""
+"""How many nodes are added, and in which group."""
 
 import pytest
 
@@ -52,11 +52,11 @@ def zones(scene, *sizes):
     ],
     ids=["cpu", "largest-first", "apart", "host-port", "together", "pod-count", "expendable", "not-yet-tried"],
 )
-def test_as_many_nodes_are_bought_as_the_pods_need(pods, nodes):
-    assert Scene(*pods).group("a").buys().get("a", 0) == nodes
+def test_as_many_nodes_are_added_as_the_pods_need(pods, nodes):
+    assert Scene(*pods).group("a").scale_ups().get("a", 0) == nodes
 
 
-def test_an_increase_names_its_pods_and_leaves_out_those_with_room():
+def test_a_scale_up_names_its_pods_and_leaves_out_those_with_room():
     scene = Scene(*waiting("web", 3)).group("a", 1, full=False)
 
     (scale_up,) = scene.plan().scale_ups
@@ -68,14 +68,14 @@ def test_an_increase_names_its_pods_and_leaves_out_those_with_room():
 def test_one_plan_serves_unrelated_workloads_and_explains_the_hopeless():
     scene = Scene(*waiting("web", 2, **only("a")), *waiting("db", 1, **only("b")), *waiting("huge", 1, "9"))
 
-    assert scene.group("a").group("b").group("c", offered=False).buys() == {"a": 2, "b": 1}
+    assert scene.group("a").group("b").group("c", offered=False).scale_ups() == {"a": 2, "b": 1}
     assert scene.why("huge-0") == {"a": Code.DOES_NOT_FIT, "b": Code.DOES_NOT_FIT, "c": Code.NO_TEMPLATE}
     assert "not enough cpu" in scene.last.unhelped["shop/huge-0"]["a"].message
     assert scene.last.due is None
 
 
 @pytest.mark.parametrize(
-    ("expander", "items", "bought"),
+    ("expander", "items", "added"),
     [
         ("least-waste", waiting("web", 2), {"small": 2}),
         ("least-waste", waiting("web", 5), {"large": 1}),
@@ -88,7 +88,7 @@ def test_one_plan_serves_unrelated_workloads_and_explains_the_hopeless():
         ("priority,least-nodes", [*waiting("web", 2), priorities("1: [other]")], {"large": 1}),
     ],
 )
-def test_the_expanders_choose_in_turn(expander, items, bought):
+def test_the_expanders_choose_in_turn(expander, items, added):
     scene = (
         Scene(*items, expander=expander).group("small").group("large", cpu="16", looks={"offers": {"memory": "64Gi"}})
     )
@@ -96,7 +96,7 @@ def test_the_expanders_choose_in_turn(expander, items, bought):
         if item["kind"] == "Pod":
             item["spec"]["containers"][0]["resources"]["requests"]["memory"] = "12Gi"
 
-    assert scene.buys() == bought
+    assert scene.scale_ups() == added
     assert not scene.last.warnings
 
 
@@ -111,10 +111,10 @@ def test_the_expanders_choose_in_turn(expander, items, bought):
         ([priorities("1: [a")], "YAML"),
     ],
 )
-def test_a_bad_priority_config_map_is_reported_and_growth_goes_on(items, complaint):
+def test_a_bad_priority_config_map_is_reported_and_scale_up_goes_on(items, complaint):
     scene = Scene(*waiting("web", 1), *items, expander="priority").group("a")
 
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
     assert complaint in scene.last.warnings[0]
 
 
@@ -126,7 +126,7 @@ def test_a_chain_that_cannot_work_is_refused(text):
 
 def test_random_is_the_same_for_the_same_pods_and_varies_between_them():
     def chosen(app):
-        return next(iter(Scene(*waiting(app, 1), expander="random").group("a").group("b").buys()))
+        return next(iter(Scene(*waiting(app, 1), expander="random").group("a").group("b").scale_ups()))
 
     draws = [chosen(f"app{number}") for number in range(12)]
 
@@ -147,18 +147,18 @@ def test_random_is_the_same_for_the_same_pods_and_varies_between_them():
         ({"unreadable": "timed out"}, {}, 0, Code.UNREADABLE),
     ],
 )
-def test_limits_cut_an_increase_and_say_so(group, settings, nodes, code):
+def test_limits_cut_a_scale_up_and_say_so(group, settings, nodes, code):
     stray = [node("stray", group=""), pod("filler-stray", "stray", "4")]
     scene = Scene(*waiting("web", 5), *stray, **settings).group("a", 1, **group)
 
-    assert scene.buys().get("a", 0) == nodes
+    assert scene.scale_ups().get("a", 0) == nodes
     assert scene.why("web-4") == {"a": code}
 
 
-def test_cluster_totals_hold_over_all_the_increases_of_a_plan():
+def test_cluster_totals_hold_over_all_the_scale_ups_of_a_plan():
     scene = Scene(*waiting("web", 2, **only("a")), *waiting("db", 2, **only("b")), max_nodes_total=3)
 
-    assert sum(scene.group("a").group("b").buys().values()) == 3
+    assert sum(scene.group("a").group("b").scale_ups().values()) == 3
 
 
 def test_the_last_node_goes_to_the_higher_priority():
@@ -170,31 +170,31 @@ def test_the_last_node_goes_to_the_higher_priority():
 def test_what_the_best_group_has_no_room_for_goes_to_the_next():
     scene = Scene(*waiting("web", 5), priorities("2: [spot]\n1: [dear]"), expander="priority")
 
-    assert scene.group("spot", max_size=2).group("dear").buys() == {"spot": 2, "dear": 3}
+    assert scene.group("spot", max_size=2).group("dear").scale_ups() == {"spot": 2, "dear": 3}
 
 
 def test_a_group_in_backoff_is_passed_over_until_it_ends():
     scene = Scene(*waiting("web", 1), *waiting("db", 1, **only("a")), expander="most-pods").group("a").group("b")
     history = {"a": GroupHistory(backoff_until=NOW + 60)}
 
-    assert scene.buys(history=history) == {"b": 1}
+    assert scene.scale_ups(history=history) == {"b": 1}
     assert (scene.why("db-0")["a"], scene.last.due) == (Code.GROUP_BACKOFF, NOW + 60)
-    assert scene.buys(60, history=history) == {"a": 2}
+    assert scene.scale_ups(60, history=history) == {"a": 2}
 
 
-def test_pause_stops_growth_only_if_asked_to():
+def test_pause_stops_scale_up_only_if_asked_to():
     scene = Scene(*waiting("web", 1)).group("a")
 
-    assert scene.buys(paused=True) == {"a": 1}
-    assert scene.buys(paused=True, scale_up_paused=True) == {}
+    assert scene.scale_ups(paused=True) == {"a": 1}
+    assert scene.scale_ups(paused=True, scale_up_paused=True) == {}
     assert scene.why("web-0") == {"a": Code.SCALE_UP_PAUSED}
 
 
 @pytest.mark.parametrize(("healthy", "code"), [(9, Code.GROUP_UNHEALTHY), (1, Code.CLUSTER_UNHEALTHY)])
-def test_nothing_is_bought_where_too_many_nodes_are_unready(healthy, code):
+def test_nothing_is_added_where_too_many_nodes_are_unready(healthy, code):
     scene = Scene(*waiting("web", 1, **only("a"))).group("a", 4, looks={"ready": False}).group("b", healthy)
 
-    assert scene.buys() == {}
+    assert scene.scale_ups() == {}
     assert scene.why("web-0")["a"] == code
 
 
@@ -205,38 +205,38 @@ def test_a_new_pod_waits_out_the_longer_of_its_delays(flag, annotation, delay):
     meta = {"creationTimestamp": ago(0), **(annotated("pod-scale-up-delay", annotation) if annotation else {})}
     scene = Scene(*waiting("web", 1, meta=meta), new_pod_scale_up_delay=flag).group("a")
 
-    assert scene.buys() == {}
+    assert scene.scale_ups() == {}
     assert (scene.why("web-0"), scene.last.due) == ({"": Code.POD_TOO_NEW}, NOW + delay)
-    assert scene.buys(delay - 1) == {"a": 1}
+    assert scene.scale_ups(delay - 1) == {"a": 1}
 
 
-def test_without_a_delay_a_pod_from_a_faster_clock_buys_at_once():
-    assert Scene(*waiting("web", 1, meta={"creationTimestamp": ago(-30)})).group("a").buys() == {"a": 1}
+def test_without_a_delay_a_pod_from_a_faster_clock_gets_a_node_at_once():
+    assert Scene(*waiting("web", 1, meta={"creationTimestamp": ago(-30)})).group("a").scale_ups() == {"a": 1}
 
 
 @pytest.mark.parametrize(
-    ("enforce", "pods", "bought"), [(False, 0, {}), (True, 0, {"a": 2, "c": 1}), (True, 2, {"a": 2, "c": 1})]
+    ("enforce", "pods", "added"), [(False, 0, {}), (True, 0, {"a": 2, "c": 1}), (True, 2, {"a": 2, "c": 1})]
 )
-def test_minimums_are_enforced_on_request_and_their_nodes_take_pods(enforce, pods, bought):
+def test_minimums_are_enforced_on_request_and_their_nodes_take_pods(enforce, pods, added):
     scene = Scene(*waiting("web", pods), enforce_node_group_min_size=enforce)
     scene.group("a", 1, min_size=3).group("b").group("c", min_size=1, offered=False)
 
-    assert scene.buys() == bought
-    assert scene.buys(promised={"a": 3, "c": 1}) == {}
+    assert scene.scale_ups() == added
+    assert scene.scale_ups(promised={"a": 3, "c": 1}) == {}
 
 
-@pytest.mark.parametrize(("total", "bought"), [(0, {"a": 6}), (6, {"a": 6}), (5, {})])
-def test_an_all_or_nothing_group_grows_only_to_its_maximum(total, bought):
+@pytest.mark.parametrize(("total", "added"), [(0, {"a": 6}), (6, {"a": 6}), (5, {})])
+def test_an_all_or_nothing_group_grows_only_to_its_maximum(total, added):
     scene = Scene(*waiting("web", 2), max_nodes_total=total)
 
-    assert scene.group("a", max_size=6, options=GroupOptions(zero_or_max=True)).buys() == bought
+    assert scene.group("a", max_size=6, options=GroupOptions(zero_or_max=True)).scale_ups() == added
 
 
 BALANCED = {"balance_similar_node_groups": True, "balancing_ignore_label": ("group",)}
 
 
 def test_balancing_fills_the_smallest_similar_group_first():
-    assert zones(Scene(*waiting("web", 6), **BALANCED), 1, 3, 6).buys() == {"a": 4, "b": 2}
+    assert zones(Scene(*waiting("web", 6), **BALANCED), 1, 3, 6).scale_ups() == {"a": 4, "b": 2}
 
 
 @pytest.mark.parametrize(
@@ -251,15 +251,17 @@ def test_balancing_fills_the_smallest_similar_group_first():
         ("4", {}, {"balance_similar_node_groups": False}, 1),
     ],
 )
-def test_only_similar_groups_share_an_increase(cpu, looks, settings, groups):
+def test_only_similar_groups_share_a_scale_up(cpu, looks, settings, groups):
     linux = {"kubernetes.io/os": "linux"}
     scene = Scene(*waiting("web", 4), **BALANCED | settings).group("a", looks={"labels": linux})
 
-    assert len(scene.group("b", 0, cpu, looks=looks | {"labels": linux | looks.get("labels", {})}).buys()) == groups
+    assert (
+        len(scene.group("b", 0, cpu, looks=looks | {"labels": linux | looks.get("labels", {})}).scale_ups()) == groups
+    )
 
 
 def test_balancing_keeps_within_the_cluster_total():
-    assert zones(Scene(*waiting("web", 9), max_nodes_total=4, **BALANCED), 0, 0).buys() == {"a": 2, "b": 2}
+    assert zones(Scene(*waiting("web", 9), max_nodes_total=4, **BALANCED), 0, 0).scale_ups() == {"a": 2, "b": 2}
 
 
 @pytest.mark.parametrize("settings", [{}, BALANCED])
@@ -267,14 +269,14 @@ def test_pods_spread_over_zones_get_nodes_in_each_and_no_more(settings):
     pods = waiting("web", 24, "1", topologySpreadConstraints=[spread("web", ZONE)])
     scene = zones(Scene(*pods, **settings), 1, 1, 1)
 
-    assert scene.buys() == {"a": 2, "b": 2, "c": 2}
-    assert scene.buys(promised={"a": 3, "b": 3, "c": 3}) == {}
+    assert scene.scale_ups() == {"a": 2, "b": 2, "c": 2}
+    assert scene.scale_ups(promised={"a": 3, "b": 3, "c": 3}) == {}
 
 
 def test_a_pod_gets_a_node_in_the_zone_of_its_volume():
     items = [*waiting("db", 1, volumes=mounting("data")), pvc("data", "disk"), volume("disk", "b")]
 
-    assert zones(Scene(*items, **BALANCED), 0, 2, 0).buys() == {"b": 1}
+    assert zones(Scene(*items, **BALANCED), 0, 2, 0).scale_ups() == {"b": 1}
 
 
 def test_a_preview_grows_groups_known_only_from_their_nodes():

@@ -37,9 +37,9 @@ MIRROR = pod("proxy-0", "a-0", "1", owner="Node", meta={"annotations": {keys.MIR
 def test_pods_that_come_with_a_node_take_its_room_also_once_the_group_is_empty(items, nodes):
     scene = Scene(*items, *waiting("web", 12, "1")).group("a", 1, offered=False)
 
-    assert scene.buys() == {"a": nodes}
+    assert scene.scale_ups() == {"a": nodes}
     scene.scale_down("a-0")
-    assert scene.buys() == {"a": nodes}
+    assert scene.scale_ups() == {"a": nodes}
 
 
 def test_a_daemon_set_deleted_since_takes_no_room_on_a_remembered_template():
@@ -49,11 +49,11 @@ def test_a_daemon_set_deleted_since_takes_no_room_on_a_remembered_template():
     scene.remove("agent")
     scene.items += waiting("web", 1, "4")
 
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
 
 
 @pytest.mark.parametrize(
-    ("looks", "bought"),
+    ("looks", "added"),
     [
         ({"taints": barring(keys.HARD_TAINT), "unschedulable": True}, True),
         ({"taints": barring("node.kubernetes.io/memory-pressure")}, True),
@@ -64,14 +64,14 @@ def test_a_daemon_set_deleted_since_takes_no_room_on_a_remembered_template():
         ({"taints": barring("dedicated")}, False),
     ],
 )
-def test_what_happened_to_a_node_is_left_out_of_its_template(looks, bought):
+def test_what_happened_to_a_node_is_left_out_of_its_template(looks, added):
     scene = Scene(*waiting("web", 1), status_taint=("flagged",)).group("a", 1, offered=False, looks=looks)
 
-    assert bool(scene.buys()) is bought
+    assert bool(scene.scale_ups()) is added
 
 
-def test_a_pod_that_wants_one_hostname_buys_nothing():
-    assert Scene(*waiting("web", 1, nodeSelector={HOSTNAME: "a-0"})).group("a", 1).buys() == {}
+def test_a_pod_that_wants_one_hostname_adds_nothing():
+    assert Scene(*waiting("web", 1, nodeSelector={HOSTNAME: "a-0"})).group("a", 1).scale_ups() == {}
 
 
 def test_one_node_tainted_by_hand_does_not_speak_for_its_group():
@@ -79,7 +79,7 @@ def test_one_node_tainted_by_hand_does_not_speak_for_its_group():
     scene.remove("a-0")
     scene.items.append(node("a-0", group="a", taints=barring("maintenance")))
 
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
 
 
 @pytest.mark.parametrize(("cpu", "memory", "nodes"), [("4", "64Gi", 4), ("8", "64Gi", 1)])
@@ -90,7 +90,7 @@ def test_a_remembered_node_beats_the_cloud_unless_the_machine_type_changed(cpu, 
     scene.templates = Scene().group("a", 0, cpu, looks={"offers": {"memory": memory}}).templates
     scene.items += waiting("web", 4, containers=[asking(cpu="1", memory="15Gi")])
 
-    assert scene.buys() == {"a": nodes}
+    assert scene.scale_ups() == {"a": nodes}
 
 
 def test_a_node_that_lived_only_seconds_is_remembered_as_it_was_before_its_drain():
@@ -104,7 +104,7 @@ def test_a_node_that_lived_only_seconds_is_remembered_as_it_was_before_its_drain
     scene.scale_down("a-0")
     scene.items += waiting("web", 4, "1")
 
-    assert scene.buys() == {"a": 2}
+    assert scene.scale_ups() == {"a": 2}
 
 
 def test_an_idle_cluster_leaves_the_memory_as_it_is():

@@ -1,4 +1,4 @@
-"""No node is bought twice."""
+"""No node is added twice."""
 
 from itertools import permutations
 
@@ -18,10 +18,10 @@ PROVISION = 15 * 60
 
 
 def needs_exactly_one_more(scene, **in_flight):
-    """With one node on its way for web-0, that pod buys nothing and a second one does."""
-    alone = scene.buys(**in_flight)
+    """With one node on its way for web-0, that pod gets no other and a second pod gets one."""
+    alone = scene.scale_ups(**in_flight)
     scene.items.append(pod("late-0", "", "3"))
-    with_another = scene.buys(**in_flight)
+    with_another = scene.scale_ups(**in_flight)
     scene.remove("late-0")
     return (alone, with_another) == ({}, {"a": 1})
 
@@ -34,7 +34,7 @@ def test_a_node_counts_once_in_whatever_order_the_news_of_it_arrives(order):
         "listed": lambda: scene.list_instance("a-1"),
         "registered": lambda: scene.register("a-1"),
     }
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
     assert needs_exactly_one_more(scene, promised={"a": 2})
 
     for step in order:
@@ -58,7 +58,7 @@ def test_a_node_that_is_starting_is_upcoming_until_its_time_is_up(looks):
 
     assert needs_exactly_one_more(scene)
     assert not scene.plan().start
-    assert scene.buys(PROVISION) == {"a": 1}
+    assert scene.scale_ups(PROVISION) == {"a": 1}
 
 
 @pytest.mark.parametrize("labels", [{}, {keys.GPU_LABELS[0]: "t4"}])
@@ -67,21 +67,21 @@ def test_a_ready_node_without_its_gpu_yet_is_upcoming(labels):
     scene.group("a", 1, looks={"offers": {GPU: "1"}, "labels": labels}).deliver("a-1", labels=labels)
 
     assert needs_exactly_one_more(scene)
-    assert scene.buys(300) == {}
+    assert scene.scale_ups(300) == {}
 
 
 def test_pods_already_on_a_starting_node_take_its_room():
     scene = Scene(*waiting("web", 1), pod("early-0", "a-1", "2")).group("a", 1)
     scene.deliver("a-1", ready=False)
 
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
 
 
 def test_a_starting_node_is_one_domain_for_topology_spread():
     scene = Scene(*waiting("web", 4, "1", topologySpreadConstraints=[spread("web")])).group("a")
     scene.deliver("a-0", ready=False)
 
-    assert scene.buys() == {}
+    assert scene.scale_ups() == {}
 
 
 @pytest.mark.parametrize("listed", [False, True])
@@ -90,21 +90,21 @@ def test_an_instance_stops_being_upcoming_after_the_provision_time(listed):
     if listed:
         scene.list_instance("a-1")
 
-    assert scene.buys() == {}
+    assert scene.scale_ups() == {}
     assert scene.last.due == scene.now + PROVISION + 1
-    assert scene.buys(PROVISION) == {}
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups(PROVISION) == {}
+    assert scene.scale_ups() == {"a": 1}
     scene.change("a", target_size=3)
     assert needs_exactly_one_more(scene)
 
 
-def test_the_provision_time_does_not_run_while_the_increase_waits_to_be_sent():
+def test_the_provision_time_does_not_run_while_the_scale_up_waits_to_be_sent():
     scene = Scene(*waiting("web", 1)).group("a", 1)
     scene.plan(promised={"a": 2}, resizing=frozenset("a"))
     scene.change("a", target_size=2)
     scene.plan(60)
 
-    assert scene.buys(PROVISION) == {}
+    assert scene.scale_ups(PROVISION) == {}
 
 
 @pytest.mark.parametrize(
@@ -116,18 +116,18 @@ def test_the_provision_time_does_not_run_while_the_increase_waits_to_be_sent():
 )
 def test_a_failed_instance_is_not_waited_for(fail):
     scene = Scene(*waiting("web", 1)).group("a", 1, target_size=2, max_size=2).group("b")
-    assert scene.buys() == {}
+    assert scene.scale_ups() == {}
 
     fail(scene)
 
-    assert scene.buys() == {"b": 1}
+    assert scene.scale_ups() == {"b": 1}
 
 
 def test_a_backoff_gives_up_the_size_but_not_the_instances_that_are_booting():
     scene = Scene(*waiting("web", 2)).group("a", 1, target_size=3).group("b")
     scene.list_instance("a-1")
 
-    assert scene.buys(history={"a": GroupHistory(backoff_until=NOW + 300)}) == {"b": 1}
+    assert scene.scale_ups(history={"a": GroupHistory(backoff_until=NOW + 300)}) == {"b": 1}
 
 
 def test_a_group_whose_instances_never_register_stops_growing():
@@ -136,7 +136,7 @@ def test_a_group_whose_instances_never_register_stops_growing():
         scene.list_instance(f"a-{number}", InstanceState.RUNNING)
     scene.plan()
 
-    assert scene.buys(PROVISION + 1) == {}
+    assert scene.scale_ups(PROVISION + 1) == {}
     assert scene.why("web-0") == {"a": Code.GROUP_UNHEALTHY}
 
 
@@ -150,40 +150,40 @@ def test_a_node_on_its_way_out_is_neither_room_nor_upcoming(news):
         scene.list_instance("a-0", InstanceState.DELETING)
         scene.change("a", target_size=0)
 
-    assert scene.buys(deletions=[deletion]) == {"a": 1}
+    assert scene.scale_ups(deletions=[deletion]) == {"a": 1}
 
 
 def test_a_pod_waits_for_a_resizing_group_and_other_pods_do_not():
     scene = Scene(*waiting("web", 2), expander="random").group("a").group("b")
-    assert scene.buys(promised={"a": 1}, resizing=frozenset("a")) == {}
+    assert scene.scale_ups(promised={"a": 1}, resizing=frozenset("a")) == {}
     assert scene.why("web-1") == {"a": Code.GROUP_RESIZING}
 
     scene.items += waiting("db", 1, **only("b"))
-    assert scene.buys(promised={"a": 1}, resizing=frozenset("a")) == {"b": 1}
+    assert scene.scale_ups(promised={"a": 1}, resizing=frozenset("a")) == {"b": 1}
 
 
-def test_a_failed_read_of_a_growing_group_buys_nothing_elsewhere():
+def test_a_failed_read_of_a_growing_group_adds_nothing_elsewhere():
     scene = Scene(*waiting("web", 2), expander="least-nodes").group("a", 1, "8").group("b")
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
     scene.change("a", unreadable="timed out", target_size=0, instances={})
     history = {"a": GroupHistory(scaled_up=scene.now)}
 
-    assert scene.buys(history=history) == {}
-    assert scene.buys(history=history) == {}
-    assert scene.buys(PROVISION, history=history) == {"b": 2}
+    assert scene.scale_ups(history=history) == {}
+    assert scene.scale_ups(history=history) == {}
+    assert scene.scale_ups(PROVISION, history=history) == {"b": 2}
 
 
-def test_a_pod_that_fits_anywhere_does_not_take_the_node_bought_for_a_choosy_one():
+def test_a_pod_that_fits_anywhere_does_not_take_the_node_added_for_a_choosy_one():
     scene = Scene(*waiting("any", 1, "4"), *waiting("choosy", 1, "3", **only("a"))).group("a", cpu="5").group("b")
 
-    assert scene.buys() == {"a": 1, "b": 1}
-    assert scene.buys(promised={"a": 1, "b": 1}) == {}
+    assert scene.scale_ups() == {"a": 1, "b": 1}
+    assert scene.scale_ups(promised={"a": 1, "b": 1}) == {}
 
 
 def scaled_up_scene(**looks):
     scene = Scene(*waiting("web", 1, nodeSelector={"disk": "ssd"}))
     scene.group("a", 1, looks={"labels": {"disk": "ssd"}})
-    assert scene.buys() == {"a": 1}
+    assert scene.scale_ups() == {"a": 1}
     scene.deliver("a-1", **{"labels": {"disk": "ssd"}} | looks)
     return scene
 
@@ -191,26 +191,26 @@ def scaled_up_scene(**looks):
 SCALED_UP_FOR = {"scaled_up_for": {"web-0": "a"}}
 
 
-def test_a_pod_whose_node_was_taken_by_others_buys_again():
+def test_a_pod_whose_node_was_taken_by_others_gets_another():
     scene = scaled_up_scene()
     scene.plan(**SCALED_UP_FOR)
     scene.items.append(pod("quick-0", "a-1", "3"))
 
-    assert scene.buys(**SCALED_UP_FOR) == {"a": 1}
+    assert scene.scale_ups(**SCALED_UP_FOR) == {"a": 1}
 
 
-def test_a_pod_that_the_scheduler_passes_over_is_reported_and_never_buys_again():
+def test_a_pod_that_the_scheduler_passes_over_is_reported_and_never_gets_another():
     scene = scaled_up_scene()
-    assert scene.buys(**SCALED_UP_FOR) == {}
+    assert scene.scale_ups(**SCALED_UP_FOR) == {}
     assert (scene.last.unhelped, scene.last.due) == ({}, scene.now + 20)
 
-    assert scene.buys(20, **SCALED_UP_FOR) == {}
+    assert scene.scale_ups(20, **SCALED_UP_FOR) == {}
     assert scene.why("web-0") == {"": Code.PASSED_OVER}
     assert not any(verdict.unneeded for verdict in scene.last.verdicts)
     scene.items.append(pod("later-0", "a-1", "3"))
-    assert scene.buys(**SCALED_UP_FOR) == {}
+    assert scene.scale_ups(**SCALED_UP_FOR) == {}
     scene.scale_down("a-1")
-    assert scene.buys(86_400, **SCALED_UP_FOR) == {}
+    assert scene.scale_ups(86_400, **SCALED_UP_FOR) == {}
     assert scene.why("web-0") == {"": Code.PASSED_OVER}
     scene.remove("web-0")
     scene.plan()
@@ -223,18 +223,18 @@ def test_a_slow_scheduler_that_places_a_sibling_does_not_strand_the_pod():
     scene.plan(60, **SCALED_UP_FOR)
     scene.items.append(pod("web-1", "a-1", "3", nodeSelector={"disk": "ssd"}))
 
-    assert scene.buys(**SCALED_UP_FOR) == {"a": 1}
+    assert scene.scale_ups(**SCALED_UP_FOR) == {"a": 1}
 
 
 @pytest.mark.parametrize(
     "looks", [{"labels": {}}, {"cpu": "2"}, {"taints": [{"key": f"status-taint.{CA}/x", "effect": "NoSchedule"}]}]
 )
-def test_a_node_unlike_its_template_is_not_bought_again_even_after_it_is_scaled_down(looks):
+def test_a_node_unlike_its_template_is_not_added_again_even_after_it_is_scaled_down(looks):
     scene = scaled_up_scene(**looks)
 
-    assert scene.buys() == {}
+    assert scene.scale_ups() == {}
     scene.scale_down("a-1")
-    assert scene.buys(3600, **SCALED_UP_FOR) == {}
+    assert scene.scale_ups(3600, **SCALED_UP_FOR) == {}
     assert scene.why("web-0") == {"a": Code.TEMPLATE_MISMATCH}
 
 
@@ -242,8 +242,8 @@ def test_after_a_node_unlike_its_template_has_had_time_to_settle_another_group_i
     scene = scaled_up_scene(labels={})
     scene.group("b", looks={"labels": {"disk": "ssd"}})
 
-    assert scene.buys(**SCALED_UP_FOR) == {}
-    assert scene.buys(60, **SCALED_UP_FOR) == {"b": 1}
+    assert scene.scale_ups(**SCALED_UP_FOR) == {}
+    assert scene.scale_ups(60, **SCALED_UP_FOR) == {"b": 1}
 
 
 APPS = st.tuples(
@@ -262,7 +262,7 @@ APPS = st.tuples(
     total=st.sampled_from([0, 6]),
     dice=st.randoms(use_true_random=False),
 )
-def test_what_was_bought_is_enough_at_every_stage_of_its_arrival(waves, expander, balance, total, dice):
+def test_what_was_added_is_enough_at_every_stage_of_its_arrival(waves, expander, balance, total, dice):
     options = {"balance_similar_node_groups": balance, "balancing_ignore_label": ("group",)}
     scene, cores = Scene(expander=expander, max_nodes_total=total, **options), {"a": "4", "b": "4", "c": "8"}
     for group, cpu in cores.items():
@@ -291,5 +291,5 @@ def test_what_was_bought_is_enough_at_every_stage_of_its_arrival(waves, expander
                 scene.register(name, cores[name[0]], ready=stage == "ready")
             if not stages[name]:
                 del stages[name]
-        assert scene.buys(0.5) == {}
+        assert scene.scale_ups(0.5) == {}
         assert scene.last.expected.keys() == helped

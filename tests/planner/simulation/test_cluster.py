@@ -39,10 +39,10 @@ ALL = "a1 a2 b1 x"
 ELSEWHERE = {"namespace": "other"}
 
 
-def places(others, nodes=NODES, closed=(), **spec):
+def places(others, nodes=NODES, tainted=(), **spec):
     snapshot = snapshot_of([*nodes, *others, pod("web-new", **spec)])
     simulation, asked = Simulation(snapshot), snapshot.pods[-1]
-    for name in closed:
+    for name in tainted:
         simulation.taint(name)
     fitting = [n.name for n in snapshot.nodes if simulation.fits(asked, n.name)]
     assert fitting == [n.name for n in snapshot.nodes if not simulation.why_not(asked, n.name)]
@@ -86,9 +86,9 @@ def test_taints_cordons_and_readiness(toleration, expected):
         node("soft", taints=[{"key": "team", "effect": "PreferNoSchedule"}]),
         node("cordoned", unschedulable=True),
         node("unready", ready=False),
-        node("closed"),
+        node("tainted"),
     ]
-    assert places([], nodes, ["closed"], tolerations=[toleration]) == expected
+    assert places([], nodes, ["tainted"], tolerations=[toleration]) == expected
 
 
 def test_room_is_exact_and_only_requested_resources_count():
@@ -175,8 +175,8 @@ def webs(*homes):
         (webs("a1"), spread("web", ZONE, labelSelector={}), {}, "a1 a2 b1"),
         (webs("a1"), spread("web", ZONE), {"nodeSelector": {ZONE: "a"}}, "a1 a2"),
         (webs("a1"), spread("web", ZONE, nodeAffinityPolicy="Ignore"), {"nodeSelector": {ZONE: "a"}}, ""),
-        (webs("a1"), spread("web", ZONE), {"closed": ["b1"]}, ""),
-        (webs("a1"), spread("web", ZONE, nodeTaintsPolicy="Honor"), {"closed": ["b1"]}, "a1 a2"),
+        (webs("a1"), spread("web", ZONE), {"tainted": ["b1"]}, ""),
+        (webs("a1"), spread("web", ZONE, nodeTaintsPolicy="Honor"), {"tainted": ["b1"]}, "a1 a2"),
     ],
 )
 def test_topology_spread(others, constraint, options, expected):

@@ -109,11 +109,11 @@ def test_of_two_loops_one_holds_both_leases_and_hands_them_to_the_other(world, s
 
 
 def test_it_waits_for_a_rival_then_clears_its_taints_resumes_after_a_kill_and_hands_back(world, installation):
-    closed, soft, by_operator, dying = world.group("a", 4, min_size=4)
+    tainted, soft, by_operator, dying = world.group("a", 4, min_size=4)
     hard_taint = {"key": keys.HARD_TAINT, "value": "1", "effect": "NoSchedule"}
     world.patch_node(soft, {"spec": {"taints": [{"key": keys.SOFT_TAINT, "effect": "PreferNoSchedule"}]}})
     world.patch_node(by_operator, {"spec": {"unschedulable": True, "taints": [hard_taint]}})
-    for name in (closed, dying):
+    for name in (tainted, dying):
         closing = {"spec": {"unschedulable": True, "taints": [hard_taint]}}
         world.api.patch(f"/api/v1/nodes/{name}?fieldManager=cluster-autoscaler", closing)
     world.cloud.instance(dying).state = InstanceState.DELETING
@@ -140,7 +140,7 @@ def test_it_waits_for_a_rival_then_clears_its_taints_resumes_after_a_kill_and_ha
 
     world.until(lambda: len(subjects(world, "ClusterAutoscalerCleanup")) == 3, "the rival's taints to be cleared")
     assert world.api.get(LEASE)["spec"]["leaseTransitions"] == 1
-    assert [marks_on(world, name) for name in (closed, by_operator, dying)] == [set(), {"cordon"}, {"taint", "cordon"}]
+    assert [marks_on(world, name) for name in (tainted, by_operator, dying)] == [set(), {"cordon"}, {"taint", "cordon"}]
     assert soft not in world.tainted(keys.SOFT_TAINT)
     world.until(lambda: installation.states() == {unneeded: "deleted"}, "a deletion")
 

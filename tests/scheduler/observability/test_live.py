@@ -144,7 +144,7 @@ def check_metrics(world, installation):
     return scrape
 
 
-def test_growth_and_its_failures_show_in_every_signal(world, installation):
+def test_scale_up_and_its_failures_show_in_every_signal(world, installation):
     launches = {"good": Launch.NORMAL, "sold-out": Launch.OUT_OF_STOCK, "silent": Launch.NEVER_APPEARS}
     for name, launch in launches.items():
         world.group(name, 0, template=True)

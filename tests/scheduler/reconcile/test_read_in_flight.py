@@ -3,9 +3,11 @@
 import pytest
 
 from ebbtide.cluster.objects import Pod, Shape
+from ebbtide.planner.inputs import DeletionStage
 from models import evictions
 from models.states import EvictionReason
-from scheduler.reconcile.read_in_flight import read_in_flight
+from scheduler.reconcile.read_in_flight import read_in_flight, with_calls_since
+from tests.support import rows
 
 
 @pytest.mark.parametrize(("pvcs", "lasting"), [((), ()), (("data", "db-0-tmp", "logs"), ("data", "logs"))])
@@ -16,3 +18,16 @@ def test_an_evicted_pod_is_remembered_with_the_pvcs_that_outlive_it(database, pv
 
     with database.read() as tx:
         assert [entry.pvcs for entry in read_in_flight(tx, [], 0).evicted] == [lasting]
+
+
+def test_a_deletion_whose_cloud_call_was_made_since_the_read_counts_as_deleting(database):
+    with rows.ago(database, 0) as tx:
+        called, _ = (rows.deletion(tx, node, "draining") for node in ("a-0", "a-1"))
+        tx.session.flush()
+        read_earlier = read_in_flight(tx, [], 0).deletions
+        called.calls = 1
+
+    with database.read() as tx:
+        stages = [each.stage for each in with_calls_since(tx, read_earlier)]
+    assert stages == [DeletionStage.DELETING, read_earlier[1].stage]
+    assert read_earlier[0].stage.is_cancellable

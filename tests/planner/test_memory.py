@@ -1,0 +1,17 @@
+"""The planner's memory, as a release stored it, opens whole."""
+
+from pathlib import Path
+
+import msgspec
+
+from ebbtide.planner.memory import Memory
+
+
+def test_the_memory_stored_with_schema_0001_loses_nothing():
+    stored = Path(__file__).with_name("memory_0001.json").read_bytes()
+    before = msgspec.json.decode(stored)
+
+    after = msgspec.json.decode(msgspec.json.encode(msgspec.json.decode(stored, type=Memory)))
+
+    assert all(before.values())
+    assert {name: after.get(name) for name in before} == before
