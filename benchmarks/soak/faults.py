@@ -24,7 +24,7 @@ FLAGS = {
     "max_node_group_backoff_duration": "5s",
     "scale_down_delay_after_failure": "0s",
 }
-# In these phases a node's second look is still to come.
+# In these phases a node's validation is still to come.
 BEFORE_VALIDATION = ("taint", "delay", "evictions", "window")
 WEIGHTS = {}
 

@@ -51,7 +51,7 @@ def test_without_a_window_every_node_has_a_call_of_its_own(world, installation):
 def test_a_node_that_changes_in_its_batch_window_leaves_the_batch_and_the_rest_go_on(world, installation):
     quiet, joined, opted_out, nominated, replaced, removed, untainted = a = world.group("a", 7)
     b = world.group("b", 3)
-    # The loop plans once. It would call some of these off itself, and hide a gap in the workers' second look.
+    # The loop plans once. It would cancel some of these itself, and hide a gap in the workers' validation.
     one_plan = {"scan_interval": "1h", "frequent_loops_enabled": False, "scale_down_unneeded_time": "0s"}
     installation.run(node_deletion_batcher_interval="6s", **one_plan)
     await_rows(world, installation, a + b, state="drained")

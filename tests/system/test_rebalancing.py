@@ -24,11 +24,11 @@ def test_rebalancing_is_recorded_and_obeys_a_dry_run_and_a_pause(world, installa
     def evictions(dry_run):
         return installation.query("SELECT * FROM evictions WHERE dry_run = :dry ORDER BY id", dry=dry_run)
 
-    rehearsal = installation.run(dry_run=True)
+    dry_run = installation.run(dry_run=True)
     world.until(lambda: evictions(True), "the dry run's record", 120)
     world.settle(3)
     assert [row["pod_name"] for row in evictions(True)] == ["low-0", "low-1", "low-2"]
-    rehearsal.stop()
+    dry_run.stop()
 
     installation.command("pause", "--reason", "a sale")
     installation.run()
