@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     snapshot = plan_preview.read_cluster(arguments, settings)
     name = _resolve(arguments.name, snapshot)
-    preview = plan_preview.make_preview(snapshot, arguments.group_labels, settings, explain=name)
+    preview = plan_preview.make_preview(snapshot, arguments, settings, explain=name)
     verdict = next((verdict for verdict in preview.plan.verdicts if verdict.node.name == name), None)
     record = _record_of(verdict.node, settings) if verdict and not arguments.dumps else None
     if arguments.output == "json":
@@ -84,6 +84,9 @@ def _explain_node(screen: Screen, preview: Preview, verdict: Verdict) -> None:
     facts = [["Group", _group(preview, verdict)], ["Utilization", screen.bar(verdict.utilization)]]
     screen.table([], [*facts, ["Pods", str(len(pods))]], indent=2)
     _show_reasons(screen, "Why", verdict.reasons)
+    impacts = [each for each in preview.plan.impacts if name in each.nodes]
+    rows = [[each.reason.code, f"{each.reason.message}. {each.prevention}"] for each in impacts]
+    screen.section("What that would mean for its workloads", [], rows)
     _show_pods(screen, verdict, pods)
     going = [other for other in preview.plan.verdicts if other.unneeded]
     arriving = [[pod.key, other.node.name] for other in going for pod, to in other.moves if to == name]
@@ -125,6 +128,8 @@ def _fate(pod: Pod, verdict: Verdict) -> str:
         return "(ends with the node: a DaemonSet's)"
     if pod.shape.is_mirror:
         return "(ends with the node: a static pod)"
+    if pod in verdict.jobs:
+        return "(left to finish)"
     if pod.deleted is not None:
         return "(already terminating)"
     if any(reason.code is Code.NO_PLACE and f" {pod.key} " in reason.message for reason in verdict.reasons):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cli import output, plan_preview
 from cli.output import Cell, Screen, Styled, counted
 from cli.plan_preview import Preview
+from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.settings import Settings
 
@@ -19,7 +20,7 @@ _MOST_NAMES = 3
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     snapshot = plan_preview.read_cluster(arguments, settings)
-    preview = plan_preview.make_preview(snapshot, arguments.group_labels, settings)
+    preview = plan_preview.make_preview(snapshot, arguments, settings)
     plan = preview.plan
     if arguments.output == "json":
         output.write_json(plan_preview.as_json(plan))
@@ -27,6 +28,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     screen = Screen()
     _show_nodes(screen, preview)
     _show_freed(screen, plan.verdicts)
+    _show_zones(screen, plan)
+    _show_impacts(screen, plan)
     _show_blockers(screen, plan.verdicts)
     _show_scale_ups(screen, plan)
     _show_pending(screen, plan)
@@ -46,7 +49,7 @@ def _show_nodes(screen: Screen, preview: Preview) -> None:
 def _outcome(verdict: Verdict) -> tuple[Cell, Cell]:
     if verdict.unneeded:
         moves = f"{counted(len(verdict.moves), 'pod')} to move" if verdict.moves else "nothing to move"
-        return Styled("remove", "bold green"), moves
+        return Styled("remove", "bold green"), moves + (f", after {Code.WAITING_FOR_JOBS}" if verdict.jobs else "")
     codes = dict.fromkeys(reason.code for reason in verdict.reasons)
     return "keep", ", ".join(codes)
 
@@ -67,6 +70,20 @@ def _show_freed(screen: Screen, verdicts: Sequence[Verdict]) -> None:
         f", freeing {', '.join(amounts[:-1])} and {amounts[-1]}",
         f", by moving {counted(moved, 'pod')}." if (moved := sum(len(v.moves) for v in going)) else ".",
     )
+
+
+def _show_zones(screen: Screen, plan: Plan) -> None:
+    zones = plan_preview.nodes_by_zone(plan)
+    if any(zone for zone, _, _ in zones):
+        _section(screen, "Nodes by zone", ["zone", "before", "after"], [[zone or "-", *n] for zone, *n in zones])
+
+
+def _show_impacts(screen: Screen, plan: Plan) -> None:
+    outages = [each for each in plan.impacts if each.reason.code is Code.NO_READY_POD]
+    rows: Rows = [[each.reason.subject, _few(each.nodes), each.prevention] for each in outages]
+    _section(screen, "Workloads that it would leave with no Ready pod", ["workload", "on", "to prevent that"], rows)
+    rows = [[each.reason.code, each.reason.message] for each in plan.impacts[len(outages) :]]
+    _section(screen, "Workloads that its drains would wait for", ["reason", "what"], rows)
 
 
 def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:

@@ -3,15 +3,19 @@
 import argparse
 import gc
 import time
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
 from cli import output
 from cli.operators import options
+from cli.operators.opening import missing_file, open_database
+from cli.operators.times import exact
 from cli.plan_groups import USUAL_LABELS, groups_by_label
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.descheduler.policy_file import read_policy
 from ebbtide.dumps.reading import read_dump
+from ebbtide.errors import EbbtideError
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.plan import make_plan
@@ -49,15 +53,42 @@ def read_cluster(arguments: argparse.Namespace, settings: Settings) -> Snapshot:
     return dump.snapshot
 
 
-def make_preview(snapshot: Snapshot, group_labels: list[str], settings: Settings, explain: str = "") -> Preview:
+def make_preview(snapshot: Snapshot, arguments: argparse.Namespace, settings: Settings, explain: str = "") -> Preview:
+    group_labels, in_flight = arguments.group_labels, InFlight() if arguments.dumps else _past_evictions(settings)
     policy = read_policy(settings.policy_config_file) if settings.policy_config_file else None
     node_groups = groups_by_label(snapshot.nodes, group_labels or USUAL_LABELS, settings.nodes)
     _warn_of_missing_groups(node_groups, group_labels)
-    given = snapshot, node_groups, InFlight(), Memory(), settings, time.time()
+    given = snapshot, node_groups, in_flight, Memory(), settings, time.time()
     plan, _ = make_plan(*given, rebalancing=policy, preview=True, explain=explain)
     for warning in plan.warnings:
         output.warn(warning)
     return Preview(snapshot, node_groups, plan)
+
+
+def _past_evictions(settings: Settings) -> InFlight:
+    """What the default budget and the repeat delay go by, from the database of this cluster's installation."""
+    try:
+        if missing_file(settings):
+            return InFlight()
+        from ebbtide.cluster.client import connect
+        from models import evictions, loops
+        from scheduler.reconcile.read_in_flight import read_past_evictions
+
+        cluster_uid = connect(settings).cluster_uid()
+        with open_database(settings) as database, database.read() as tx:
+            loops.require_cluster(tx, cluster_uid)
+            past = read_past_evictions(tx, settings.repeat_eviction_delay)
+            return InFlight(open_evictions=evictions.open_evictions(tx), past_evictions=past)
+    except EbbtideError as error:
+        output.warn(f"earlier evictions are not taken into account: {error}")
+        return InFlight()
+
+
+def nodes_by_zone(plan: Plan) -> list[tuple[str, int, int]]:
+    """Each zone, with its nodes before and after the removals."""
+    before = Counter(verdict.node.zone for verdict in plan.verdicts)
+    going = Counter(verdict.node.zone for verdict in plan.verdicts if verdict.unneeded)
+    return [(zone, count, count - going[zone]) for zone, count in sorted(before.items())]
 
 
 def _warn_of_missing_groups(node_groups: NodeGroups, labels: list[str]) -> None:
@@ -95,6 +126,18 @@ def as_json(plan: Plan, about: str = "") -> dict[str, object]:
             for each in plan.rebalance_evictions
             if about in ("", each.pod.node_name, each.to)
         ],
+        "workloads": [
+            {
+                "workload": each.reason.subject,
+                "code": each.reason.code,
+                "message": each.reason.message,
+                "prevention": each.prevention or None,
+                "nodes": each.nodes,
+            }
+            for each in plan.impacts
+            if not about or about in each.nodes
+        ],
+        "zones": [{"zone": zone or None, "before": old, "after": new} for zone, old, new in nodes_by_zone(plan)],
     }
 
 
@@ -104,6 +147,9 @@ def _node_json(verdict: Verdict) -> dict[str, object]:
         "group": verdict.group or None,
         "utilization": round(verdict.utilization, 4),
         "verdict": "remove" if verdict.unneeded else "keep",
-        "reasons": [{"code": reason.code, "message": reason.message} for reason in verdict.reasons],
+        "reasons": [
+            {"code": r.code, "message": r.message} | ({"until": exact(r.until)} if r.until else {})
+            for r in verdict.reasons
+        ],
         "moves": [{"pod": pod.key, "to": to} for pod, to in verdict.moves] if verdict.unneeded else [],
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from ebbtide.errors import EbbtideError
+from ebbtide.windows import stamp
 from models import deletions
 from models.database import Transaction
 from models.states import CANCELLABLE, State
@@ -33,11 +34,31 @@ def record(
     return row
 
 
-def pause(tx: Transaction, by: Signature, *, scale_up_too: bool, action: str = "pause") -> OperatorAction:
-    """Only `resume` ever lifts a switch, so a second pause can't undo part of the first."""
+def pause(
+    tx: Transaction, by: Signature, *, scale_up_too: bool, seconds: float | None = None, action: str = "pause"
+) -> OperatorAction:
+    """A switch stays on for as long as any pause asks for it, so a second pause can't undo part of the first."""
     switches = tx.installation
     switches.paused, switches.scale_up_paused = True, switches.scale_up_paused or scale_up_too
-    return record(tx, by, action, f"paused {what_is_paused(tx)}")
+    row = record(tx, by, action, f"paused {what_is_paused(tx)}")
+    row.ends_at, row.pauses_scale_up = None if seconds is None else tx.now + seconds, scale_up_too
+    if end := pause_end(pauses(tx)):
+        row.result += f" until {stamp(end)}"
+    return row
+
+
+def end_timed_pauses(tx: Transaction) -> bool:
+    """Lifts the switches whose pauses have all run out. Returns whether it lifted any."""
+    in_force = pauses(tx)
+    if (end := pause_end(in_force)) and tx.now >= end:
+        resume(tx, Signature("ebbtide", "the pause ran out"))
+        return True
+    end = pause_end([each for each in in_force if each.pauses_scale_up is not False])
+    if end and tx.now >= end and tx.installation.scale_up_paused:
+        tx.installation.scale_up_paused = False
+        record(tx, Signature("ebbtide", "the pause ran out"), "resume-growth", "resumed growth")
+        return True
+    return False
 
 
 def resume(tx: Transaction, by: Signature) -> OperatorAction:
@@ -50,11 +71,20 @@ def what_is_paused(tx: Transaction) -> str:
     return "scale-down, rebalancing and growth" if tx.installation.scale_up_paused else "scale-down and rebalancing"
 
 
-def pause_in_force(tx: Transaction) -> OperatorAction | None:
+def pauses(tx: Transaction) -> list[OperatorAction]:
+    """Those since the last resume, latest first."""
     if not tx.installation.paused:
-        return None
-    latest = select(OperatorAction).where(OperatorAction.action.in_(PAUSES)).order_by(OperatorAction.id.desc())
-    return tx.session.scalar(latest.limit(1))
+        return []
+    resumed = select(OperatorAction.id).where(OperatorAction.action == "resume").order_by(OperatorAction.id.desc())
+    since = OperatorAction.id > (tx.session.scalar(resumed.limit(1)) or 0)
+    query = select(OperatorAction).where(since, OperatorAction.action.in_(PAUSES)).order_by(OperatorAction.id.desc())
+    return list(tx.session.scalars(query))
+
+
+def pause_end(in_force: Sequence[OperatorAction]) -> float | None:
+    """None if there is no pause, or one that lasts until `resume`."""
+    ends = [each.ends_at for each in in_force if each.ends_at is not None]
+    return max(ends) if ends and len(ends) == len(in_force) else None
 
 
 def removal_requests(tx: Transaction) -> Sequence[OperatorAction]:

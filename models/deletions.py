@@ -48,6 +48,7 @@ class Outline(NamedTuple):
     phase: Phase | None
     reason: str
     needs_drain: bool
+    awaits_jobs: bool
 
 
 _OUTLINES = select(*(getattr(Deletion, name) for name in Outline._fields)).where(
@@ -64,6 +65,8 @@ def outlines(tx: Transaction, group: str | None = None) -> list[Outline]:
 def stage_of(row: Deletion | Outline) -> DeletionStage:
     """The one classification of a deletion, for the planner and the workers. The stage says which slots it holds."""
     if row.state in (State.PLANNED, State.DRAINING):
+        if row.awaits_jobs:
+            return DeletionStage.AWAITING_JOBS
         return DeletionStage.DRAINING if row.needs_drain else DeletionStage.DRAINING_EMPTY
     if row.phase is Phase.ACCEPTED:
         return DeletionStage.TERMINATING
@@ -75,7 +78,7 @@ def has_node(row: Deletion) -> bool:
 
 
 def begin(tx: Transaction, row: Deletion, actor: str = "") -> Deletion:
-    row.state, row.phase, row.version = State.PLANNED, Phase.TAINT, 0
+    row.state, row.phase, row.version, row.guarded_version = State.PLANNED, Phase.TAINT, 0, 0
     row.created_at = row.state_since = row.phase_since = row.wait_until = tx.now
     if not row.dry_run:
         row.next_step_at, row.deadline_at = tx.now, tx.now + 2 * STALE_SECONDS
@@ -106,7 +109,7 @@ def move(
     if state not in SUCCESSORS:
         row.finished_at, row.next_step_at, row.outcome = tx.now, None, message
     if state is State.FAILED:
-        _back_off(tx, row)
+        back_off(tx, row)
         tx.group(row.node_group).failed_at = tx.now
     counts.deletion_moved(tx, row)
     _record(tx, row, before, message, actor)
@@ -118,6 +121,14 @@ def wait(tx: Transaction, row: Deletion, seconds: float, what: str, phase: Phase
     if phase and phase is not row.phase:
         counts.step_ends(tx, row)
         row.phase, row.phase_since = phase, tx.now
+
+
+def resume(tx: Transaction, row: Deletion) -> None:
+    """Gives a node whose Jobs have ended its slots. The drain starts over, since the rest of its plan is new."""
+    row.awaits_jobs, row.resumed_at = False, tx.now
+    note(tx, row, f"its Jobs have ended, and it has {len(row.moves)} pods to move")
+    wait(tx, row, 0, "the delay after the taint", Phase.DELAY)
+    fence(row)
 
 
 def finish_drain(tx: Transaction, row: Deletion, batch_seconds: float) -> None:
@@ -146,7 +157,7 @@ def cancel(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
     # A step that is running now may go on sending until its claim ends, so the rollback comes after that.
     row.next_step_at = claim_ends or tx.now
     if actor:
-        _back_off(tx, row)
+        back_off(tx, row)
 
 
 def hasten_rollback(tx: Transaction, row: Deletion, claimed_version: int) -> bool:
@@ -183,7 +194,7 @@ def log_fields(row: Deletion) -> dict[str, object]:
     return {"node": row.node_name, "group": row.node_group, "deletion": row.id}
 
 
-def _back_off(tx: Transaction, row: Deletion) -> None:
+def back_off(tx: Transaction, row: Deletion) -> None:
     if backoff := tx.session.get(NodeBackoff, row.node_uid):
         backoff.count, backoff.last_at = backoff.count + 1, tx.now
     else:

@@ -76,13 +76,14 @@ def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     e = Eviction
     query = select(
         *(e.updated_at, e.id, e.state, e.reason, e.detail, e.error, e.node_name, e.node_group, e.dry_run),
-        *(e.namespace, e.pod_name, e.deletion_id, Deletion.detail.label("cause")),
+        *(e.namespace, e.pod_name, e.held_by, e.deletion_id, Deletion.detail.label("cause")),
     ).outerjoin(Deletion, Deletion.id == e.deletion_id)
     query = query.where(*_equal((e.node_name, wanted.node), (e.node_group, wanted.group)))
     query = query.where(*_of_pods(tx, wanted, e) if wanted.is_about_pods else [e.deletion_id.is_(None)])
     for row in _latest(tx, query, wanted, e.updated_at, (e.state, EvictionState)):
         cause = f"deletion {row.deletion_id} of its node ({row.cause})"
         detail = row.detail if row.reason is EvictionReason.REBALANCE else "; ".join(filter(None, (cause, row.detail)))
+        detail += f"; held by {row.held_by}" if row.held_by else ""
         outcome, pod = "" if row.state is EvictionState.EVICTED else row.error, f"{row.namespace}/{row.pod_name}"
         entry = Entry(row.updated_at, "eviction", row.id, row.state, row.reason, detail, outcome, pod=pod)
         yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.deletion_id)

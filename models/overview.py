@@ -21,7 +21,10 @@ class Overview:
     paused: bool
     scale_up_paused: bool
     pause: OperatorAction | None
+    pause_ends: float | None
     report: Report
+    # The --disruption-window of the loop that made the report.
+    windows: list[str]
     # When each running backoff ends, by group.
     backoffs: dict[str, float]
     deletions: Sequence[Deletion]
@@ -37,13 +40,16 @@ def read(tx: Transaction) -> Overview:
     groups = session.scalars(select(NodeGroup).where(NodeGroup.backoff_until > tx.now))
     evictions = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
     failures = select(Failure).where(Failure.at > recently)
+    pauses, (loop, report) = actions.pauses(tx), latest_report(tx)
     return Overview(
         now=tx.now,
         loops=session.scalars(select(Loop).order_by(Loop.mode.desc())).all(),
         paused=tx.installation.paused,
         scale_up_paused=tx.installation.scale_up_paused,
-        pause=actions.pause_in_force(tx),
-        report=latest_report(tx)[1],
+        pause=pauses[0] if pauses else None,
+        pause_ends=actions.pause_end(pauses),
+        report=report,
+        windows=loop.policy.get("disruption_window", []) if loop else [],
         backoffs={group.id: group.backoff_until or 0.0 for group in groups},
         deletions=[*deletions.open_rows(tx), *deletions.open_rows(tx, dry_run=True)],
         scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],

@@ -32,8 +32,10 @@ def prune(database: Database, by: actions.Signature, before: float, label: str) 
 
 
 def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
-    # The planner still reserves room for these pods' replacement pods.
-    is_reserved = (Eviction.updated_at > tx.now - evictions.RECENT_SECONDS) & ~Eviction.dry_run
+    # The planner still reserves room for these pods' replacement pods, waits for them, or leaves them alone.
+    loop = tx.session.get(Loop, Mode.LIVE)
+    seconds = evictions.RECENT_SECONDS + (loop.policy.get("repeat_eviction_delay", 0) if loop else 0)
+    is_reserved = ((Eviction.updated_at > tx.now - seconds) | Eviction.open_since.is_not(None)) & ~Eviction.dry_run
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
     yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
     yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]
@@ -42,8 +44,7 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     yield ScaleUp, ScaleUp.created_at, _spent_scale_ups(tx, before)
     yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
     # The prunes stay, since they explain the gap to an auditor.
-    pause = actions.pause_in_force(tx)
-    kept = [OperatorAction.action != "prune", *([OperatorAction.id != pause.id] if pause else [])]
+    kept = [OperatorAction.action != "prune", OperatorAction.id.not_in([each.id for each in actions.pauses(tx)])]
     yield OperatorAction, OperatorAction.at, [OperatorAction.settled_at < before, *kept]
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.memory import Memory
+from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import GroupHealth, Plan
 
 _UNHELPED_PODS = 50
@@ -19,6 +20,8 @@ class NodeReport(Struct, omit_defaults=True, gc=False):
     unneeded_since: float | None = None
     # Codes and messages.
     reasons: list[tuple[str, str]] = []
+    # When the disruption windows of all its pods are next open, if they are not now.
+    window_opens: float | None = None
 
 
 class GroupReport(Struct):
@@ -52,6 +55,7 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
                 utilization=round(verdict.utilization, 4),
                 unneeded_since=memory.unneeded_since.get(verdict.node.uid),
                 reasons=[(reason.code.value, reason.message) for reason in verdict.reasons],
+                window_opens=next((each.until for each in verdict.reasons if each.code is Code.OUTSIDE_WINDOW), None),
             )
             for verdict in plan.verdicts
         },

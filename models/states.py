@@ -36,6 +36,8 @@ class Phase(StrEnum):
 
     TAINT = "taint"
     DELAY = "delay"
+    JOBS = "jobs"
+    SURGE = "surge"
     EVICTIONS = "evictions"
     REPLACEMENT_PODS = "replacements"
     VOLUMES = "volumes"
@@ -61,6 +63,7 @@ class CallOutcome(StrEnum):
 
 
 class EvictionState(StrEnum):
+    # Not sent yet. It may wait for other replicas, or for its surge.
     PLANNED = "planned"
     # About to be sent, or sent and not answered.
     REQUESTED = "requested"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy import JSON, CheckConstraint, ForeignKey, Index, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.columns import ID, Base, Key, Time
@@ -29,6 +29,15 @@ def _rebalancing(*columns: str) -> Index:
     # The NULL stands first, or SQLite would prefer the plain index on it, and sort.
     name = "_".join(("ix_evictions_rebalancing", *columns))
     return _partial(name, "deletion_id", *columns, "updated_at", where="deletion_id IS NULL")
+
+
+def _guarded_version(table: str) -> Any:
+    """The version under which code of schema 0002 or later last claimed the row, or NULL if that never touched it.
+
+    Older code evicts without the default budget, surge and windows. It can't set this, so its claim is refused.
+    """
+    rule = "NOT claimed OR guarded_version IS NULL OR guarded_version = version"
+    return mapped_column(CheckConstraint(rule, name=f"ck_{table}_needs_a_newer_worker"))
 
 
 def _child_of(parent: str, **options: Any) -> Any:
@@ -90,6 +99,12 @@ class Deletion(Work):
     wait_until: Mapped[Time]
     # The state that a rollback ends in.
     ends_as: Mapped[State | None]
+    # The UIDs of the pods that the plan has surge.
+    surges: Mapped[list[str] | None] = mapped_column(JSON)
+    # It holds no slot, and evicts nothing, until the loop has seen its Jobs end. `resumed_at` is when that was.
+    awaits_jobs: Mapped[bool] = mapped_column(default=False, server_default=false())
+    resumed_at: Mapped[Time | None]
+    guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
 
 
 class DeletionEvent(Base):
@@ -145,6 +160,7 @@ class Eviction(Work):
         _rebalancing("node_name"),
         _rebalancing("node_group"),
         _rebalancing("state"),
+        _partial("ix_evictions_open", "workload", where="open_since IS NOT NULL"),
         _due(__tablename__),
         _NEVER_REUSE_IDS,
     )
@@ -172,6 +188,17 @@ class Eviction(Work):
     # What its replacement pod will need, for the planner. The PVCs are names, with spaces between.
     shape: Mapped[str]
     pvcs: Mapped[str] = mapped_column("claims", default="")
+    # Such as "Deployment shop/web".
+    workload: Mapped[str] = mapped_column(default="", server_default="")
+    # The reason code that last kept it from being sent.
+    held_by: Mapped[str] = mapped_column(default="", server_default="")
+    # Set just before the pod is detached for a surge.
+    surged_at: Mapped[Time | None]
+    # Set from the first request until the replacement pod is Ready. `OpenEviction` describes the other two.
+    open_since: Mapped[Time | None]
+    pod_count: Mapped[int | None]
+    already_unready: Mapped[list[str] | None] = mapped_column(JSON)
+    guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
 
 
 class ScaleUp(Work):
@@ -260,6 +287,9 @@ class OperatorAction(Base):
     settled_at: Mapped[Time | None]
     result: Mapped[str] = mapped_column(default="")
     deletion_id: Mapped[int | None] = mapped_column(ID)
+    # For a pause: when it ends by itself, and whether it stops scale-up too. An older release leaves both NULL.
+    ends_at: Mapped[Time | None]
+    pauses_scale_up: Mapped[bool | None]
 
 
 class MarkChange(Work):

@@ -6,12 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.errors import EbbtideError
+from ebbtide.planner.reasons import workload_of
 from models.database import Database, Transaction
-from models.states import EvictionState, Phase, State
+from models.states import TAKEN_EFFECT, EvictionState, Phase, State
 from models.tables import Deletion, Eviction
 from workers.engine import dispatch
 
@@ -23,6 +24,12 @@ _GATHER_SECONDS, _GATHER_SECONDS_A_DRAIN, _MOST_GATHER_SECONDS = 0.1, 0.004, 0.5
 PdbKey = tuple[str, str]
 
 _IS_DRAINING = (Deletion.finished_at.is_(None), Deletion.state == State.DRAINING)
+_HELD = (
+    select(Eviction.node_name)
+    .join(Deletion, Deletion.id == Eviction.deletion_id)
+    .where(*_IS_DRAINING, Eviction.state.not_in(TAKEN_EFFECT), Eviction.workload.in_(bindparam("workloads")))
+    .where((Eviction.held_by != "") | Eviction.surged_at.is_not(None))
+)
 _UNSETTLED = (
     select(Eviction.id, Eviction.state, Eviction.node_name, Eviction.namespace, Eviction.pdb, Deletion.claimed)
     .join(Deletion, Deletion.id == Eviction.deletion_id)
@@ -55,7 +62,7 @@ class PdbWakeups:
 
 
 class DrainWakeups:
-    """Wakes a drain when its last pod has terminated, a PDB allows more, or its evictions are no longer deferred."""
+    """Wakes a drain when its last pod has terminated, or when an eviction that had to wait can be sent."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -63,6 +70,8 @@ class DrainWakeups:
         self._stopping: dict[str, set[str]] = defaultdict(set)
         self._nodes: set[str] = set()
         self._pdbs: set[PdbKey] = set()
+        # Those that have had a pod turn Ready.
+        self._workloads: set[str] = set()
         self._pdb_wakeups = PdbWakeups()
         # While this is empty, events cost no query.
         self._draining: frozenset[str] = frozenset()
@@ -98,6 +107,12 @@ class DrainWakeups:
                     self._nodes.add(pod.node_name)
                     self._changed.notify()
 
+    def saw_pod_turn_ready(self, pod: Pod) -> None:
+        if self._draining:
+            with self._changed:
+                self._workloads.add(workload_of(pod.shape))
+                self._changed.notify()
+
     def saw_pdb_allow_more(self, namespace: str, name: str) -> None:
         if self._draining:
             with self._changed:
@@ -107,14 +122,17 @@ class DrainWakeups:
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._nodes or self._pdbs or self._pdb_wakeups.unanswered)
+                self._changed.wait_for(
+                    lambda: self._nodes or self._pdbs or self._workloads or self._pdb_wakeups.unanswered
+                )
             time.sleep(min(_GATHER_SECONDS + _GATHER_SECONDS_A_DRAIN * len(self._draining), _MOST_GATHER_SECONDS))
             with self._changed:
                 nodes, pdbs, self._nodes, self._pdbs = self._nodes, self._pdbs, set(), set()
+                workloads, self._workloads = self._workloads, set()
                 for name in self._stopping.keys() - self._draining:
                     del self._stopping[name]
             try:
-                busy = self._send(nodes, pdbs)
+                busy = self._send(nodes, pdbs, workloads)
             except Exception as error:
                 log.warning("cannot nudge drains: %s", error, exc_info=not isinstance(error, EbbtideError))
                 # Drains also look again by themselves, and an outage must not make this loop spin.
@@ -123,11 +141,12 @@ class DrainWakeups:
             with self._changed:
                 self._nodes |= busy
 
-    def _send(self, nodes: set[str], pdbs: set[PdbKey]) -> set[str]:
+    def _send(self, nodes: set[str], pdbs: set[PdbKey], workloads: set[str]) -> set[str]:
         """Returns the nodes whose step is running, and may have read too early."""
         with self._database.read() as tx:
             nodes |= self._pdb_wakeups.take(tx, pdbs)
+            nodes.update(tx.session.scalars(_HELD, {"workloads": list(workloads)}) if workloads else ())
             rows = tx.session.scalars(select(Deletion).where(*_IS_DRAINING, Deletion.node_name.in_(nodes))).all()
-            idle = [row for row in rows if not row.claimed and row.phase is Phase.EVICTIONS]
+            idle = [row for row in rows if not row.claimed and row.phase in (Phase.SURGE, Phase.EVICTIONS)]
             dispatch.enqueue(tx, idle, at_once=True)
         return {row.node_name for row in rows if row.claimed}

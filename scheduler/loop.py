@@ -9,8 +9,9 @@ from typing import Any
 
 from ebbtide.cluster import kinds
 from ebbtide.cluster.cache import Cache
+from ebbtide.cluster.objects import Pod
 from ebbtide.errors import EbbtideError
-from ebbtide.planner.reasons import Code
+from ebbtide.planner.reasons import Code, workload_of
 from models import loops
 from scheduler.drain_wakeups import DrainWakeups
 from scheduler.leadership.database_lease import DatabaseLease
@@ -45,6 +46,9 @@ class Loop:
         # The database's time when the last run began to read.
         self._read_at = 0.0
         self._has_waiting_nodes = self._awaits_scheduling = False
+        # The workloads whose replicas hold a node back, and the nodes that wait for their Jobs.
+        self._awaited_workloads: set[str] = set()
+        self._awaiting_jobs: set[str] = set()
         self._warnings: list[str] = []
 
     def start(self) -> None:
@@ -93,7 +97,10 @@ class Loop:
         self._read_at, self._has_waiting_nodes = inputs.began_at, bool(plan.waiting) and not self._settings.dry_run
         draining = [each.node_name for each in inputs.in_flight.deletions if each.stage.is_draining]
         self._wakeups.follow([*draining, *(verdict.node.name for verdict in plan.start)], plan.deferred)
-        is_crowded = any(reason.code is Code.WAITING_FOR_PODS for verdict in plan.waiting for reason in verdict.reasons)
+        waits = [reason for verdict in plan.waiting for reason in verdict.reasons]
+        self._awaited_workloads = {reason.subject for reason in waits if reason.code is Code.WAITING_FOR_REPLICAS}
+        self._awaiting_jobs = {verdict.node.name for verdict in plan.verdicts if verdict.unneeded and verdict.jobs}
+        is_crowded = any(reason.code is Code.WAITING_FOR_PODS for reason in waits)
         self._awaits_scheduling = bool(plan.deferred or is_crowded) and not self._settings.dry_run
         for warning in plan.warnings:
             if warning not in self._warnings:
@@ -125,7 +132,17 @@ class Loop:
                 self._triggers.saw_unschedulable_pod()
             elif self._awaits_scheduling and before and after and after.node_name and not before.node_name:
                 self._want("a pod has landed")
+            elif before and after:
+                self._saw_pod_change(before, after)
         elif kind is kinds.PDB and before and after and after.allowed > before.allowed:
             self._wakeups.saw_pdb_allow_more(after.namespace, after.name)
             if self._has_waiting_nodes:
                 self._want("a budget refilled")
+
+    def _saw_pod_change(self, before: Pod, after: Pod) -> None:
+        if after.ready and not before.ready:
+            self._wakeups.saw_pod_turn_ready(after)
+            if workload_of(after.shape) in self._awaited_workloads:
+                self._want("a replacement pod is Ready")
+        if after.finished and not before.finished and after.node_name in self._awaiting_jobs:
+            self._want("a Job's pod has finished")

@@ -29,6 +29,7 @@ from models.tables import Eviction, Loop, MarkChange, OperatorAction
 from scheduler.leadership.database_lease import DatabaseLease
 from scheduler.reconcile import dry_run, sync_taints, track_scale_ups
 from scheduler.reconcile.read_groups import NodeGroupReader
+from workers import reattach
 from workers.engine import claims, dispatch, sweeper
 from workers.engine.queues import Task
 from workers.engine.runtime import Runtime
@@ -147,13 +148,15 @@ class _StandDown:
         groups = provider.groups(fresh=True)
         nodes: list[Node] = api.list_all(runtime.client, kinds.NODE)
         node_groups = NodeGroupReader(provider).node_groups(groups, nodes)
+        detached = reattach.detached_pods(runtime)
         with runtime.database.write() as tx:
             if self._lease.held:
                 track_scale_ups.follow(tx, provisioning, node_groups, nodes, self._settings, settled_before)
-            idle = Plan(verdicts=[Verdict(node=node) for node in nodes])
+            idle = Plan(verdicts=[Verdict(node=node) for node in nodes], surging_on={pod.node_name for pod in detached})
             untaint_after = provider.call_seconds + provider.settle_seconds
             sync_taints.sync(tx, idle, node_groups, self._settings, set(), untaint_after)
-            return [*_open_work(tx), *_marked_nodes(tx, nodes, node_groups)]
+            pods = [Leftover(f"pod {pod.key}", "is still detached for a surge", is_moving=True) for pod in detached]
+            return [*_open_work(tx), *_marked_nodes(tx, nodes, node_groups), *pods]
 
 
 def _open_work(tx: Transaction) -> Iterator[Leftover]:

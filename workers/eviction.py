@@ -16,6 +16,7 @@ from models.database import Transaction
 from models.states import TAKEN_EFFECT, EvictionReason, EvictionState
 from models.tables import Deletion, Eviction
 from workers.engine.claims import Claim, NotSent
+from workers.protection import Protection
 
 C = TypeVar("C", Deletion, Eviction)
 # An eviction, and the ID of the claimed row that it is done for.
@@ -24,12 +25,6 @@ Job = tuple[int, Eviction]
 Ranks = list[list[Job]]
 
 _PDB_NAME = re.compile(r"The disruption budget (\S+)")
-_STATES = {
-    Answer.EVICTED: EvictionState.EVICTED,
-    Answer.GONE: EvictionState.GONE,
-    Answer.LEAVING: EvictionState.GONE,
-    Answer.REFUSED: EvictionState.REFUSED,
-}
 
 
 def by_rank(owner_id: int, pods: Sequence[tuple[Pod, Eviction]]) -> Ranks:
@@ -38,11 +33,11 @@ def by_rank(owner_id: int, pods: Sequence[tuple[Pod, Eviction]]) -> Ranks:
     return [[(owner_id, row) for _, row in rank] for _, rank in ranks]
 
 
-def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
+def send_in_order(claim: Claim[C], nodes: Sequence[Ranks], protection: Protection | None = None) -> None:
     """Sends the nodes side by side. Each rank is answered before its node's next is sent.
 
-    A PDB's refusal holds up nothing. Any other refusal, or no answer, leaves that node's later ranks for another step.
-    The rows are changed in place.
+    An eviction that a PDB refuses, or that `protection` holds back, holds up nothing. Any other refusal, or no answer,
+    leaves that node's later ranks for another step. The rows are changed in place.
     """
     remaining = [list(ranks) for ranks in nodes if ranks]
     sent: list[tuple[Job, EvictionState, Future[EvictionReply]]] = []
@@ -56,20 +51,26 @@ def send_in_order(claim: Claim[C], nodes: Sequence[Ranks]) -> None:
                     _record_late_reply(tx, row.id, reply)
             troubled = {job[1].node_name for job, _, _ in sent if _holds_up_others(job[1])}
             remaining = [ranks for ranks in remaining if ranks[0][0][1].node_name not in troubled]
-            intents = _record_intents(tx, claim, [job for ranks in remaining for job in ranks.pop(0) if job[0] in held])
-        remaining = [ranks for ranks in remaining if ranks] if intents else []
+            config = claim.runtime.leader_config(tx) if remaining else None
+            remaining = remaining if config and not config.paused else []
+            due = [job for ranks in remaining for job in ranks.pop(0) if job[0] in held]
+            intents = _record_intents(tx, due, protection)
+        remaining = [ranks for ranks in remaining if ranks]
         jobs = [job for job, _ in intents]
         is_bulk = any(row.reason is not EvictionReason.DAEMONSET and row.attempts == 1 for _, row in jobs)
         replies = claim.runtime.each(partial(_send, claim), jobs, bulk=is_bulk)
         sent = [(job, before, reply) for (job, before), reply in zip(intents, replies, strict=True)]
 
 
-def _record_intents(tx: Transaction, claim: Claim[C], jobs: list[Job]) -> list[tuple[Job, EvictionState]]:
-    config = claim.runtime.leader_config(tx) if jobs else None
-    if config is None or config.paused:
-        return []
+def _record_intents(tx: Transaction, jobs: list[Job], protection: Protection | None) -> list[tuple[Job, EvictionState]]:
+    if protection:
+        protection.admit(tx, [row for _, row in jobs])
+        jobs = [job for job in jobs if job[1].pod_uid not in protection.held]
     intents = [(job, job[1].state) for job in jobs]
     for (_, row), _ in intents:
+        if not row.attempts:
+            # --max-pod-eviction-time counts from the first request, however long that was held back.
+            row.created_at, row.error = tx.now, ""
         row.attempts += 1
         _store(tx, row, EvictionState.REQUESTED)
     return intents
@@ -98,7 +99,7 @@ def _record_reply(tx: Transaction, row: Eviction, before: EvictionState, sent: F
         row.error, row.pdb = reply.message, pdb[1] if pdb else ""
     # The pod is gone because the request before this one, which got no answer, took effect.
     was_ours = reply.answer is Answer.GONE and before is EvictionState.REQUESTED
-    _store(tx, row, EvictionState.EVICTED if was_ours else _STATES.get(reply.answer, EvictionState.REQUESTED))
+    _store(tx, row, EvictionState.EVICTED if was_ours else evictions.STATE_AFTER[reply.answer])
 
 
 def _record_late_reply(tx: Transaction, row_id: int, sent: Future[EvictionReply]) -> None:

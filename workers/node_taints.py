@@ -11,7 +11,7 @@ from ebbtide.providers.base import instance_key
 from models.database import Transaction
 from models.states import UNTAINTING, MarkAction
 from models.tables import MarkChange
-from workers import live_reads
+from workers import live_reads, reattach
 from workers.engine.claims import Claim, NotSent
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,13 @@ def mark(claim: Claim[MarkChange]) -> None:
         for row in (row for row in claim.rows if row.errors == _TAINT_SET):
             claim.then(row, _drop)
         running: set[str] = set()
-        if any(row.action in UNTAINTING for row in claim.rows):
+        if untainting := {row.node_name: row for row in claim.rows if row.action in UNTAINTING}:
+            for pod in reattach.detached_pods(claim.runtime):
+                if own := untainting.get(pod.node_name):
+                    with claim.alone(own):
+                        reattach.reattach(
+                            claim.runtime, pod, own.node_group, partial(_check_still_unexplained, claim, own)
+                        )
             running = set(claim.provider.read(claim.group_id).living())
         nodes = live_reads.read_nodes(claim, claim.undecided())
         for (row, _), change in zip(nodes, claim.runtime.each(partial(_apply, claim, running), nodes), strict=True):

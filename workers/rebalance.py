@@ -1,10 +1,12 @@
-"""The step that evicts pods to rebalance. Each eviction gets one try; the next round plans afresh."""
+"""The step that evicts pods to rebalance. Each eviction gets one request; the next round plans afresh."""
 
 from collections import defaultdict
 from functools import partial
 
 from ebbtide.cluster import api
-from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.objects import Namespace, Pod
+from ebbtide.planner.eviction_times import window_objection
+from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.rebalance.evictor import opts_out
 from models import deletions, evictions
 from models.database import Transaction
@@ -12,6 +14,10 @@ from models.states import EvictionState
 from models.tables import Eviction
 from workers import eviction
 from workers.engine.claims import Claim
+from workers.protection import Protection
+from workers.workload_reads import read_namespaces
+
+_REPLICAS_POLL_SECONDS = 1.0
 
 
 def rebalance(claim: Claim[Eviction]) -> None:
@@ -19,22 +25,39 @@ def rebalance(claim: Claim[Eviction]) -> None:
         by_node: dict[str, list[Eviction]] = defaultdict(list)
         for row in claim.rows:
             by_node[row.node_name].append(row)
-        nodes = []
-        for name, rows in by_node.items():
-            pods = {pod.uid: pod for pod in api.pods_on(claim.runtime.client, name)}
-            due = [(pods[row.pod_uid], row) for row in rows if _is_due(row, pods.get(row.pod_uid), claim.now())]
-            nodes.append([[(row.id, row) for _, row in rank] for rank in eviction.by_rank(0, due)])
-            for row in rows:
-                claim.then(row, partial(_end, row.state, pods.get(row.pod_uid)))
-        eviction.send_in_order(claim, nodes)
+        pods = {pod.uid: pod for name in by_node for pod in api.pods_on(claim.runtime.client, name)}
+        namespaces = read_namespaces(claim)
+        due = [_due(claim, rows, pods, namespaces) for rows in by_node.values()]
+        protection = Protection(claim, [pod for pairs in due for pod, _ in pairs])
+        for row in claim.rows:
+            claim.then(row, partial(_end, row.state, pods.get(row.pod_uid), protection.held))
+        nodes = [[[(row.id, row) for _, row in rank] for rank in eviction.by_rank(0, pairs)] for pairs in due]
+        eviction.send_in_order(claim, nodes, protection)
 
 
-def _is_due(row: Eviction, pod: Pod | None, now: float) -> bool:
-    is_fresh = row.state is EvictionState.PLANNED and now - row.created_at < deletions.STALE_SECONDS
-    return is_fresh and pod is not None and pod.deleted is None and not opts_out(pod)
+def _due(
+    claim: Claim[Eviction], rows: list[Eviction], pods: dict[str, Pod], namespaces: dict[str, Namespace]
+) -> list[tuple[Pod, Eviction]]:
+    """Those of one node's evictions that are still to be sent."""
+    node, now, due = api.get_node(claim.runtime.client, rows[0].node_name), claim.now(), []
+    for row in rows:
+        is_fresh = row.state is EvictionState.PLANNED and now - row.created_at < deletions.STALE_SECONDS
+        pod = pods.get(row.pod_uid)
+        if not (is_fresh and node and pod) or pod.deleted is not None or opts_out(pod, claim.settings, now):
+            continue
+        if closed := window_objection([pod], node, namespaces, claim.settings, now):
+            claim.also(row, partial(evictions.hold, reason=closed))
+        else:
+            due.append((pod, row))
+    return due
 
 
-def _end(state_when_read: EvictionState, pod: Pod | None, tx: Transaction, row: Eviction) -> None:
+def _end(
+    state_when_read: EvictionState, pod: Pod | None, held: dict[str, Reason], tx: Transaction, row: Eviction
+) -> None:
+    if row.pod_uid in held and held[row.pod_uid].code is Code.WAITING_FOR_REPLICAS:
+        row.next_step_at = tx.now + _REPLICAS_POLL_SECONDS
+        return
     if row.state is EvictionState.REQUESTED and state_when_read is EvictionState.PLANNED:
         # Its answer was lost just now, and the next read of the pod will tell.
         row.next_step_at = tx.now + 1

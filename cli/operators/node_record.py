@@ -28,6 +28,7 @@ class NodeRecord:
             "planned_at": exact(self.planned_at),
             "unneeded_since": exact(report.unneeded_since if report else None),
             "cooldown_until": exact(self.cooldown[1] if self.cooldown else None),
+            "next_opening": exact(report.window_opens if report else None),
             "reasons": [{"code": code, "message": message} for code, message in (report.reasons if report else [])],
             "attempts": [views.deletion_json(row) for row in self.attempts],
         }

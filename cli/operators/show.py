@@ -97,4 +97,5 @@ def _steps(found: Timeline) -> Iterator[tuple[float, Cell, str]]:
 def _eviction(row: Eviction) -> str:
     tries = f" after {row.attempts} attempts" if row.attempts > 1 else ""
     refusal = row.error and (f"it had been refused: {row.error}" if row.state is EvictionState.EVICTED else row.error)
-    return "; ".join(filter(None, (f"{row.namespace}/{row.pod_name} {row.state}{tries}", row.detail, refusal)))
+    held = f"it had been held by {row.held_by}" if row.held_by and not row.error else ""
+    return "; ".join(filter(None, (f"{row.namespace}/{row.pod_name} {row.state}{tries}", row.detail, held, refusal)))

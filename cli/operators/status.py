@@ -8,7 +8,9 @@ from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
 from cli.operators.views import state
 from cli.output import Cell, Screen, Styled, counted
+from ebbtide.planner.reasons import PROTECTIONS
 from ebbtide.settings import Settings
+from ebbtide.windows import next_opening, parse_windows
 from models import overview
 from models.overview import Overview
 from models.report import GroupReport
@@ -20,6 +22,8 @@ _SCALE_UP_WAITS = {
     ScaleUpState.CALLING: "the cloud's answer",
     ScaleUpState.CLEANING_UP: "the cloud to take back what did not come",
 }
+
+_MOST_HELD_NODES = 20
 
 add_arguments = options.add_output
 
@@ -34,12 +38,25 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         _show_loops(screen, seen)
         _show_groups(screen, seen)
         _show_work(screen, seen)
+        _show_held(screen, seen)
         _show_recent(screen, seen)
     return 0
 
 
 def _cooldowns(seen: Overview) -> list[tuple[str, str, float]]:
     return [(group, cause, ends) for group, (cause, ends) in seen.report.cooldowns.items() if ends > seen.now]
+
+
+def _window_opens(seen: Overview) -> float | None:
+    """The next opening of --disruption-window, or None while it is open."""
+    windows = [window for text in seen.windows for window in parse_windows(text)]
+    opens = next_opening([windows], seen.now) if windows else None
+    return None if opens == seen.now else opens
+
+
+def _held(seen: Overview) -> list[tuple[str, str, str]]:
+    nodes = seen.report.nodes.items()
+    return [(name, code, message) for name, node in nodes for code, message in node.reasons if code in PROTECTIONS]
 
 
 def _scale_up_waits_for(row: ScaleUp) -> str:
@@ -68,6 +85,10 @@ def _as_json(seen: Overview) -> dict[str, object]:
         "paused": seen.paused,
         "growth_paused": seen.scale_up_paused,
         "pause": steering.as_json(seen.pause) if seen.pause else None,
+        "paused_until": exact(seen.pause_ends),
+        "disruption_windows": seen.windows,
+        "next_opening": exact(_window_opens(seen)),
+        "held": [{"node": node, "code": code, "message": message} for node, code, message in _held(seen)],
         "healthy": seen.report.health.healthy,
         "pending_pods": seen.report.pending_pods,
         "groups": [
@@ -119,7 +140,11 @@ def _show_loops(screen: Screen, seen: Overview) -> None:
         what = "Paused, growth too" if seen.scale_up_paused else "Paused (growth goes on)"
         pause = seen.pause
         since = f" since {stamp(pause.at)}, by {pause.actor}: {pause.reason or pause.action}" if pause else ""
-        screen.line(Styled(what, "bold yellow"), since)
+        screen.line(Styled(what, "bold yellow"), f" until {stamp(seen.pause_ends)}," if seen.pause_ends else "", since)
+    if seen.windows:
+        opens = _window_opens(seen)
+        now = "open" if opens is None else f"closed; the next opening is at {stamp(opens)}, in {span(opens - seen.now)}"
+        screen.line(Styled("Disruption window: ", "bold"), f"{'; '.join(seen.windows)} is {now}")
     if not seen.report.health.healthy:
         screen.line(Styled("Too many nodes are unready, so nothing is scaled.", "bold red"))
     if seen.report.pending_pods:
@@ -179,6 +204,13 @@ def _show_work(screen: Screen, seen: Overview) -> None:
     screen.section("Requests to remove a node", ["node", "by", "age", "answer"], rows)
     if not (seen.deletions or seen.scale_ups or seen.requests):
         screen.heading("No deletion or scale-up is in flight.")
+
+
+def _show_held(screen: Screen, seen: Overview) -> None:
+    rows = _held(seen)
+    screen.section("Nodes held back for their workloads", ["node", "reason", "why"], rows[:_MOST_HELD_NODES])
+    if len(rows) > _MOST_HELD_NODES:
+        screen.line(f"and {len(rows) - _MOST_HELD_NODES:,} more; `-o json` has them all", indent=2)
 
 
 def _show_recent(screen: Screen, seen: Overview) -> None:

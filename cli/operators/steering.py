@@ -7,7 +7,7 @@ from types import SimpleNamespace as Command
 from cli import output
 from cli.operators import options
 from cli.operators.opening import open_database
-from cli.operators.times import exact
+from cli.operators.times import exact, positive_duration
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
 from models import actions, loops, timeline
@@ -41,6 +41,7 @@ def as_json(action: OperatorAction) -> dict[str, object]:
         "settled": action.settled_at is not None,
         "result": action.result,
         "deletion": action.deletion_id,
+        "until": exact(action.ends_at),
     }
 
 
@@ -53,15 +54,17 @@ def _report(arguments: argparse.Namespace, action: OperatorAction, sentence: str
 
 def _pause_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--growth", action="store_true", help="also stop adding nodes")
+    lasts = "resume by itself after this long, such as 2h"
+    parser.add_argument("--for", dest="seconds", type=positive_duration, metavar="DURATION", help=lasts)
     options.add_signature(parser)
 
 
 def _pause(arguments: argparse.Namespace, settings: Settings) -> int:
     by = signature(arguments, settings)
     with open_database(settings) as database, database.write() as tx:
-        action = actions.pause(tx, by, scale_up_too=arguments.growth)
-    consequence = "Nodes that have lost no pod are given back; the others wait for `ebbtide resume`."
-    _report(arguments, action, f"{action.result.capitalize()}. {consequence}")
+        action = actions.pause(tx, by, scale_up_too=arguments.growth, seconds=arguments.seconds)
+    consequence = "Nodes that have lost no pod are given back; the others wait until the pause ends."
+    _report(arguments, action, f"P{action.result[1:]}. {consequence}")
     return 0
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ebbtide.settings.spellings import format_duration, go_duration
+from ebbtide.windows import stamp as stamp
 
 _DAY = 86400
 # As a float, a later time can round up into the year 10000.
@@ -41,6 +42,12 @@ def duration(text: str) -> float:
         raise argparse.ArgumentTypeError(f"cannot read {text[:60]!r}: expected a duration such as 90s or 10m") from None
 
 
+def positive_duration(text: str) -> float:
+    if not (seconds := duration(text)):
+        raise argparse.ArgumentTypeError("expected a duration of more than 0")
+    return seconds
+
+
 def _seconds(text: str) -> float:
     days = _DAYS.fullmatch(text)
     rest = (days[2] or "0s") if days else text
@@ -59,10 +66,6 @@ def _instant(text: str) -> float:
     if time.tzinfo is None:
         raise argparse.ArgumentTypeError(f"{text!r} could be in any zone: add Z for UTC, or an offset such as +02:00")
     return min(time.astimezone(UTC).timestamp(), _LATEST)
-
-
-def stamp(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def exact(at: float | None) -> str | None:

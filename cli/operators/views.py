@@ -51,6 +51,9 @@ def eviction_json(row: Eviction) -> dict[str, object]:
         "grace_seconds": row.grace_seconds,
         "error": row.error,
         "budget": row.pdb or None,
+        "workload": row.workload or None,
+        "held_by": row.held_by or None,
+        "surged_at": exact(row.surged_at),
     }
 
 

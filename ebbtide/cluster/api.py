@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from ebbtide.cluster import decoding, kinds
-from ebbtide.cluster.client import MERGE_PATCH, ApiError, Client
+from ebbtide.cluster.client import MERGE_PATCH, STRATEGIC_MERGE_PATCH, ApiError, Client
 from ebbtide.cluster.marks import Patch
-from ebbtide.cluster.objects import Node, Pod
+from ebbtide.cluster.objects import Node, Pod, Pvc
 
 ANY_VERSION = "0"
 _PAGE_SIZE = 1000
@@ -38,11 +38,18 @@ class EvictionReply:
 
 
 def pages(
-    client: Client, kind: kinds.Kind, selector: str = "", path: str = "", names: Container[str] | None = None
+    client: Client,
+    kind: kinds.Kind,
+    selector: str = "",
+    path: str = "",
+    names: Container[str] | None = None,
+    labels: str = "",
 ) -> Iterator[decoding.Page]:
     query: dict[str, str | int] = {"limit": _PAGE_SIZE}
     if selector:
         query["fieldSelector"] = selector
+    if labels:
+        query["labelSelector"] = labels
     fetch = partial(client.request, "GET", path or kind.path, timeout=_LIST_SECONDS)
     raw = decoding.split_page(fetch(query=query))
     # The server works on the next page while this one is decoded.
@@ -54,8 +61,8 @@ def pages(
     yield decoding.build_page(kind, raw, names)
 
 
-def list_all(client: Client, kind: kinds.Kind, selector: str = "", path: str = "") -> list[Any]:
-    return [item for page in pages(client, kind, selector, path) for item in page.items.values()]
+def list_all(client: Client, kind: kinds.Kind, selector: str = "", path: str = "", labels: str = "") -> list[Any]:
+    return [item for page in pages(client, kind, selector, path, labels=labels) for item in page.items.values()]
 
 
 def get(client: Client, kind: kinds.Kind, path: str) -> Any | None:
@@ -96,9 +103,22 @@ def cached_pods(
     return list(decoding.decode_page(kinds.POD, body).items.values())
 
 
+def cached_list(
+    client: Client, kind: kinds.Kind, namespace: str = "", *, name: str = "", labels: str = ""
+) -> list[Any]:
+    """From the API server's cache, which may be a moment behind. Asking by name needs no permission to get."""
+    query = {"resourceVersion": ANY_VERSION, "fieldSelector": name and f"metadata.name={name}", "labelSelector": labels}
+    body = client.request("GET", kind.path_in(namespace) if namespace else kind.path, query=query)
+    return list(decoding.decode_page(kind, body).items.values())
+
+
+def get_pvc(client: Client, namespace: str, name: str) -> Pvc | None:
+    return get(client, kinds.PVC, f"{kinds.PVC.path_in(namespace)}/{name}")
+
+
 def volume_of(client: Client, namespace: str, claim_name: str) -> str:
-    pvc = get(client, kinds.PVC, f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim_name}")
-    return str(pvc.volume_name) if pvc else ""
+    pvc = get_pvc(client, namespace, claim_name)
+    return pvc.volume_name if pvc else ""
 
 
 def cordoned_by(client: Client, node_name: str) -> set[str]:
@@ -134,6 +154,16 @@ def change_node(
             return None
         node = current
     raise ApiError(f"node {node.name} kept changing while it was being patched", 409)
+
+
+def patch_pod(client: Client, pod: Pod, metadata: Patch, before_send: Callable[[], None]) -> None:
+    """Changes the metadata of this very pod. If it has gone, or another has its name, nothing happens."""
+    path, body = f"{kinds.POD.path_in(pod.shape.namespace)}/{pod.name}", {"metadata": metadata | {"uid": pod.uid}}
+    try:
+        client.request("PATCH", path, body=body, content_type=STRATEGIC_MERGE_PATCH, before_send=before_send)
+    except ApiError as error:
+        if error.status != 404 and not (error.status == 422 and "metadata.uid" in str(error)):
+            raise
 
 
 def evict(

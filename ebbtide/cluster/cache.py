@@ -23,6 +23,7 @@ _WATCH_SECONDS = 30
 _SILENCE_SECONDS = _WATCH_SECONDS + 10
 # A watch that opens after a failure is still delivering what it missed, or about to say that it can't.
 _CATCH_UP_SECONDS = 1.0
+_FORBIDDEN_RETRY_SECONDS = 30.0
 
 # Called with the kind, the object before and the object after; None stands for absent.
 Listener = Callable[[kinds.Kind, Any, Any], None]
@@ -33,6 +34,9 @@ class _Source:
     kind: kinds.Kind
     path: str
     selector: str = ""
+
+    def is_dispensable(self, error: Exception) -> bool:
+        return self.kind.is_optional and isinstance(error, ApiError) and error.status == 403
 
 
 def _sources(settings: Settings) -> list[_Source]:
@@ -46,9 +50,18 @@ def _sources(settings: Settings) -> list[_Source]:
 def read_snapshot(client: Client, settings: Settings) -> Snapshot:
     """The cluster by one round of lists, without watches."""
     sources = _sources(settings)
+
+    def read(source: _Source) -> list[Any] | None:
+        try:
+            return api.list_all(client, source.kind, source.selector, source.path)
+        except ApiError as error:
+            if source.is_dispensable(error):
+                return None
+            raise
+
     with ThreadPoolExecutor(4) as pool:
-        lists = pool.map(lambda source: api.list_all(client, source.kind, source.selector, source.path), sources)
-        return Snapshot.of({source.kind: items for source, items in zip(sources, lists, strict=True)})
+        lists = zip(sources, pool.map(read, sources), strict=True)
+        return Snapshot.of({source.kind: items for source, items in lists if items is not None})
 
 
 class _Mirror:
@@ -60,6 +73,7 @@ class _Mirror:
         self._version = ""
         self._trouble = "not listed yet"
         self._trusted_from = 0.0
+        self.is_forbidden = False
 
     @property
     def trouble(self) -> str:
@@ -78,6 +92,10 @@ class _Mirror:
                     self._list()
                 self._watch()
             except Exception as error:
+                if self.source.is_dispensable(error):
+                    self.is_forbidden, self._version, self._trouble = True, "", ""
+                    self._stopped.wait(_FORBIDDEN_RETRY_SECONDS)
+                    continue
                 self._trouble = str(error)
                 has_expired = isinstance(error, ApiError) and error.status == 410
                 level = logging.DEBUG if failures or has_expired else logging.WARNING
@@ -94,6 +112,7 @@ class _Mirror:
             objects |= page.items
             version = page.resource_version
         before, self._objects, self._version, self._trouble = self._objects, objects, version, ""
+        self.is_forbidden = False
         for key, item in objects.items():
             self._listener(self.source.kind, before.get(key), item)
 
@@ -147,4 +166,4 @@ class Cache:
     def snapshot(self) -> Snapshot:
         if trouble := self.trouble():
             raise EbbtideError(trouble)
-        return Snapshot.of({mirror.source.kind: mirror.objects() for mirror in self._mirrors})
+        return Snapshot.of({each.source.kind: each.objects() for each in self._mirrors if not each.is_forbidden})

@@ -18,6 +18,7 @@ from ebbtide.settings import Settings
 
 REQUEST_SECONDS = 15.0
 MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 _CONNECT_SECONDS = 5.0
 _POOL_SIZE = 64
 # An exec plugin would otherwise run for every request in its token's last minutes.

@@ -26,6 +26,7 @@ _FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
     kinds.PDB: (workloads.WirePdb, objects.Pdb),
     **dict.fromkeys(kinds.CONTROLLERS, (workloads.WireController, objects.Controller)),
     kinds.DAEMON_SET: (workloads.WireDaemonSet, objects.Controller),
+    kinds.DEPLOYMENT: (workloads.WireDeployment, objects.Deployment),
     kinds.PVC: (storage.WirePvc, objects.Pvc),
     kinds.VOLUME: (storage.WireVolume, objects.Volume),
     kinds.STORAGE_CLASS: (storage.WireStorageClass, objects.StorageClass),

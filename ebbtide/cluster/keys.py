@@ -15,9 +15,14 @@ ENABLE_DAEMONSET_EVICTION = f"{_CA}/enable-ds-eviction"
 DAEMONSET_POD = f"{_CA}/daemonset-pod"
 POD_SCALE_UP_DELAY = f"{_CA}/pod-scale-up-delay"
 MIRROR_POD = "kubernetes.io/config.mirror"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 HOSTNAME = "kubernetes.io/hostname"
+ZONES = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone")
+POD_TEMPLATE_HASH = "pod-template-hash"
+# On a Deployment's ReplicaSets: the replicas of the whole Deployment.
+DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
 GPU_LABELS = (
     "k8s.amazonaws.com/accelerator",
     "cloud.google.com/gke-accelerator",
@@ -29,3 +34,7 @@ PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 
 # Lists the marks on a node that ebbtide made, so that it never undoes anybody else's.
 OWN_MARKS = "ebbtide/marks"
+SURGE = "ebbtide/surge"
+DISRUPTION_WINDOW = "ebbtide/disruption-window"
+# The label of a pod that a surge has detached from its ReplicaSet. Its value is the pod-template-hash to restore.
+DETACHED = "ebbtide/detached"

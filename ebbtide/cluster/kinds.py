@@ -8,6 +8,8 @@ class Kind:
     name: str
     api_version: str
     plural: str
+    # Only an opt-in feature needs it, so the loop goes on without it if RBAC forbids reading it.
+    is_optional: bool = False
 
     @property
     def group(self) -> str:
@@ -16,7 +18,14 @@ class Kind:
     @property
     def path(self) -> str:
         """Its list across all namespaces."""
-        return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
+        return f"{self._root}/{self.plural}"
+
+    def path_in(self, namespace: str) -> str:
+        return f"{self._root}/namespaces/{namespace}/{self.plural}"
+
+    @property
+    def _root(self) -> str:
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}"
 
 
 NODE = Kind("Node", "v1", "nodes")
@@ -39,9 +48,10 @@ REPLICATION_CONTROLLER = Kind("ReplicationController", "v1", "replicationcontrol
 STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets")
 JOB = Kind("Job", "batch/v1", "jobs")
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", is_optional=True)
 
 CONTROLLERS = (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, JOB, DAEMON_SET)
 STORAGE = (PVC, VOLUME, STORAGE_CLASS, CSI_NODE, CSI_DRIVER, STORAGE_CAPACITY, VOLUME_ATTACHMENT)
 # Everything that a plan needs from the whole cluster.
-WATCHED = (NODE, POD, PDB, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, *STORAGE)
+WATCHED = (NODE, POD, PDB, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, DEPLOYMENT, *STORAGE)
 BY_NAME = {kind.name: kind for kind in (*WATCHED, CONFIG_MAP)}

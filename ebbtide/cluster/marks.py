@@ -1,13 +1,13 @@
-"""The taints, cordon and label that ebbtide puts on nodes, as merge patches.
+"""The taints, cordon and label that ebbtide puts on nodes, and its one change to a pod, as patches.
 
-One patch sets a mark and notes it in an annotation, so that only what ebbtide did is ever undone.
+One patch both makes a change and notes it on the object, so that only what ebbtide did is ever undone.
 """
 
 from enum import StrEnum
 from typing import Any
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import Node, Taint
+from ebbtide.cluster.objects import Deployment, Node, Owner, Pod, Taint
 
 Patch = dict[str, Any]
 
@@ -55,6 +55,20 @@ def removing(node: Node, marks: frozenset[Mark]) -> Patch | None:
     gone = {key for mark, (key, _) in _TAINTS.items() if mark in present}
     taints = [taint for taint in node.taints if taint.key not in gone]
     return _patch(node, present, taints, owned(node) - present, on=False)
+
+
+def detaching(pod: Pod, deployment: Deployment) -> Patch:
+    """Without its hash the pod no longer matches its ReplicaSet, which releases it and creates another."""
+    # With an owner, the pod is not pruned by Argo CD, and is deleted along with its Deployment.
+    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.name, "uid": deployment.uid}
+    labels = {keys.POD_TEMPLATE_HASH: None, keys.DETACHED: pod.shape.labels[keys.POD_TEMPLATE_HASH]}
+    return {"labels": labels, "ownerReferences": [owner]}
+
+
+def reattaching(pod: Pod, deployment: Owner) -> Patch:
+    """The ReplicaSet adopts the pod again, and deletes the one that it then has too many: an unready one first."""
+    labels = {keys.POD_TEMPLATE_HASH: pod.shape.labels[keys.DETACHED], keys.DETACHED: None}
+    return {"labels": labels, "ownerReferences": [{"$patch": "delete", "uid": deployment.uid}]}
 
 
 def _patch(

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from ebbtide.cluster import keys
 from ebbtide.cluster.selectors import NodeTerm, Selector
 
 # CPU in millicores and everything else in whole units, rounded up as the scheduler does.
@@ -41,6 +42,10 @@ class Node(Struct, gc=False, kw_only=True):
     ready_changed: float = 0.0
     # Why part of the object could not be read. Such a node stays, and takes no pods.
     unreadable: str = ""
+
+    @property
+    def zone(self) -> str:
+        return self.labels.get(keys.ZONES[0]) or self.labels.get(keys.ZONES[1], "")
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -125,6 +130,10 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
+    # It has a topology spread constraint of either kind, or a preferred anti-affinity, by zone.
+    prefers_zones: bool = False
+    # The Deployment, if a surge has detached the pod. `owner` is then the ReplicaSet that it was detached from.
+    detached_from: Owner | None = None
     # Names of its hostPath volumes, and of its emptyDir volumes that are not in memory.
     local_volumes: tuple[str, ...] = ()
     # Whether it has any hostPath or emptyDir volume, in memory or not.
@@ -206,6 +215,8 @@ class Pdb(Resource, kw_only=True):
     healthy: int = 0
     desired: int = 0
     expected: int = 0
+    # maxUnavailable is 0 or 0%, by which its owner means "never".
+    forbids_all: bool = False
     # unhealthyPodEvictionPolicy is AlwaysAllow.
     always_allows_unhealthy: bool = False
     # Its controller has not yet seen the latest spec.
@@ -213,11 +224,18 @@ class Pdb(Resource, kw_only=True):
     # Names of the pods whose eviction it has already paid for.
     disrupted: frozenset[str] = frozenset()
 
+    @property
+    def title(self) -> str:
+        return f"PodDisruptionBudget {self.key}"
+
 
 class Controller(Resource, kw_only=True):
     """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
 
     replicas: int | None = None
+    # Those of the Deployment that a ReplicaSet belongs to. The two differ during a rollout.
+    deployment_replicas: int | None = None
+    selector: Selector = ()
     # The nodeName in its pod template.
     pinned_to: str = ""
     # A Job that replaces a pod only once it has ended.
@@ -226,8 +244,22 @@ class Controller(Resource, kw_only=True):
     template: Shape | None = None
 
 
+class Deployment(Resource, kw_only=True):
+    """What decides whether its pods can surge."""
+
+    uid: str = ""
+    recreates: bool = False
+    # As a number of pods.
+    max_surge: int = 0
+    min_ready_seconds: int = 0
+    paused: bool = False
+    is_rolling_out: bool = False
+
+
 class Namespace(Resource, kw_only=True):
     labels: dict[str, str] = {}
+    # Its annotation ebbtide/disruption-window.
+    disruption_window: str | None = None
 
 
 class PriorityClass(Resource, kw_only=True):

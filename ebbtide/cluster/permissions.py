@@ -33,6 +33,8 @@ def needed(settings: Settings) -> list[Permission]:
     found += _allow("create", "", "pods/eviction", "to drain")
     found += _allow("get", "", "persistentvolumeclaims", "to wait for volumes to detach")
     found += _allow("create", "", "events", "to report on nodes and pods")
+    if settings.surge_before_eviction:
+        found += _allow("patch", "", "pods", "to detach a pod for a surge")
     if "priority" in settings.expander.split(","):
         found += _allow("list watch", "", "configmaps", "to rank groups", home, "cluster-autoscaler-priority-expander")
     # RBAC cannot limit a create to one name.

@@ -21,6 +21,7 @@ class Snapshot:
     priority_classes: dict[str, int] = field(default_factory=dict)
     # By the name of their kind. A kind that was not read is left out, and its pods are not taken for orphans.
     controllers: dict[str, dict[str, objects.Controller]] = field(default_factory=dict)
+    deployments: dict[str, objects.Deployment] = field(default_factory=dict)
     pvcs: dict[str, objects.Pvc] = field(default_factory=dict)
     volumes: dict[str, objects.Volume] = field(default_factory=dict)
     storage_classes: dict[str, objects.StorageClass] = field(default_factory=dict)
@@ -50,6 +51,7 @@ class Snapshot:
             namespaces=keyed(kinds.NAMESPACE),
             priority_classes={c.name: c.value for c in found.get(kinds.PRIORITY_CLASS, ()) if not c.unreadable},
             controllers={kind.name: keyed(kind) for kind in kinds.CONTROLLERS if kind in found},
+            deployments=keyed(kinds.DEPLOYMENT),
             pvcs=keyed(kinds.PVC),
             volumes=keyed(kinds.VOLUME),
             storage_classes=keyed(kinds.STORAGE_CLASS),

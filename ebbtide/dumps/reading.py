@@ -17,7 +17,7 @@ from ebbtide.errors import EbbtideError
 from ebbtide.files import naming
 
 DUMP_COMMAND = (
-    "kubectl get nodes,pods,pdb,ns,pc,rs,rc,sts,jobs,ds,pvc,pv,sc,"
+    "kubectl get nodes,pods,pdb,ns,pc,deploy,rs,rc,sts,jobs,ds,pvc,pv,sc,"
     "csinodes,csidrivers,csistoragecapacities,volumeattachments -A -o json"
 )
 # A list's own metadata, where one page of a longer list has `continue`, lies within this many bytes of an end.

@@ -8,8 +8,11 @@ from functools import cached_property
 from ebbtide.cluster.objects import Node, Pod, Shape
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.eviction_rules import is_expendable
+from ebbtide.planner.eviction_times import recently_evicted, window_objection
 from ebbtide.planner.inputs import InFlight, NodeGroups, OpenDeletion
 from ebbtide.planner.memory import Memory
+from ebbtide.planner.reasons import Reason
+from ebbtide.planner.workloads import Workloads
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
 
@@ -85,6 +88,22 @@ class PlanContext:
     @cached_property
     def sizes(self) -> PodSizes:
         return PodSizes(self.nodes.values())
+
+    @cached_property
+    def workloads(self) -> Workloads:
+        return Workloads(self.snapshot, self.in_flight.open_evictions, self.settings, self.now)
+
+    @cached_property
+    def _recently_evicted(self) -> dict[str, Reason]:
+        past, delay = self.in_flight.past_evictions, self.settings.repeat_eviction_delay
+        return recently_evicted(past, self.workloads, delay, self.now)
+
+    def untimely(self, pods: list[Pod], node: Node) -> list[Reason]:
+        """Why this is not the time to evict these pods: a closed window, or the repeat delay."""
+        recent = self._recently_evicted
+        found = [recent[pod.uid] for pod in pods if pod.uid in recent] if recent else []
+        window = window_objection(pods, node, self.snapshot.namespaces, self.settings, self.now)
+        return [*found, window] if window else found
 
     def group_id(self, node_name: str) -> str:
         return self.node_groups.group_of.get(node_name, "")

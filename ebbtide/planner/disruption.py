@@ -26,6 +26,8 @@ class DisruptionPolicy:
     unneeded_time: tuple[str, Code] | None = ("scale_down_unneeded_time", Code.NOT_UNNEEDED_LONG_ENOUGH)
     # The setting that switches this reason on, and why the node stays while it is off.
     enabled_by: tuple[str, Reason] | None = None
+    # Whether its evictions obey disruption windows and --repeat-eviction-delay.
+    obeys_eviction_times: bool = False
     # Whether the deletion is cancelled for a pending pod that fits only on this node.
     cancellable_for_pods: bool = True
     # Nodes of a lower order get the free room and the slots first.
@@ -36,7 +38,7 @@ _UNREADY_KEPT = Reason(Code.UNREADY_KEPT, "it is unready, and the removal of unr
 
 POLICIES = {
     DisruptionReason.EMPTY: DisruptionPolicy(),
-    DisruptionReason.UNDERUTILIZED: DisruptionPolicy(),
+    DisruptionReason.UNDERUTILIZED: DisruptionPolicy(obeys_eviction_times=True),
     DisruptionReason.UNREADY: DisruptionPolicy(
         unneeded_time=("scale_down_unready_time", Code.NOT_UNREADY_LONG_ENOUGH),
         enabled_by=("scale_down_unready_enabled", _UNREADY_KEPT),
@@ -46,6 +48,11 @@ POLICIES = {
     ),
     DisruptionReason.UNREGISTERED: DisruptionPolicy(needs_low_utilization=False, unneeded_time=None),
 }
+
+
+def known_reason(stored: str) -> DisruptionReason:
+    """During an upgrade, a newer release may have stored a reason that this one does not know."""
+    return DisruptionReason(stored) if stored in POLICIES else DisruptionReason.UNDERUTILIZED
 
 
 def reason_for(forced: DisruptionReason | None, *, is_unready: bool, needs_drain: bool) -> DisruptionReason:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from ebbtide.cluster.objects import Owner, Pod, Shape, StandIn
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.eviction_rules import controller_of, must_leave, needs_rescheduling
+from ebbtide.planner.eviction_rules import must_leave, needs_rescheduling
+from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
 from ebbtide.planner.inputs import EvictedPod
+from ebbtide.planner.workloads import controller_of
 
 # How long room is reserved for the replacement pod of one that has gone.
 RESERVATION_SECONDS = 60.0
-# Creation times are whole seconds, and come from another machine's clock.
-CLOCK_SLACK_SECONDS = 5.0
 
 
 @dataclass

@@ -1,11 +1,14 @@
 """Which pods must leave a node before it goes, which may not be evicted, and in what order. Workers use these too."""
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import Controller, Node, Pod, Shape
+from ebbtide.cluster.objects import Node, Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about, workload
+from ebbtide.planner.workloads import controller_of
 from ebbtide.settings import Settings
+from ebbtide.settings.spellings import go_duration
+from ebbtide.windows import stamp
 
 # How long past the end of its grace period a pod is given to disappear.
 STOP_SLACK_SECONDS = 30
@@ -42,18 +45,41 @@ def eviction_rank(pod: Pod) -> tuple[bool, int, int]:
     return priority is not None, priority or 0, pod.shape.qos
 
 
-def is_opted_out(node: Node) -> bool:
-    return node.annotations.get(keys.SCALE_DOWN_DISABLED) == "true"
+def node_opt_out(node: Node) -> Reason | None:
+    if node.annotations.get(keys.SCALE_DOWN_DISABLED) == "true":
+        return Reason(Code.OPTED_OUT, f"it is annotated {keys.SCALE_DOWN_DISABLED}=true")
+    if (value := _do_not_disrupt(node.annotations)) is not None:
+        return Reason(Code.DO_NOT_DISRUPT, f"it is annotated {keys.DO_NOT_DISRUPT}={value:.60}")
+    return None
 
 
-def controller_of(shape: Shape, snapshot: Snapshot) -> Controller | None:
-    owner = shape.owner
-    return snapshot.controllers.get(owner.kind, {}).get(f"{shape.namespace}/{owner.name}") if owner else None
+def pod_opt_out(pod: Pod, now: float) -> Reason | None:
+    if pod.annotations.get(keys.SAFE_TO_EVICT) == "false":
+        return about(pod, Code.NOT_SAFE_TO_EVICT, "is annotated safe-to-evict=false")
+    if (value := _do_not_disrupt(pod.annotations)) is None:
+        return None
+    what = f"is annotated {keys.DO_NOT_DISRUPT}={value:.60}"
+    if value == "true":
+        return about(pod, Code.DO_NOT_DISRUPT, what)
+    try:
+        until = pod.started + (seconds := go_duration(value))
+    except ValueError:
+        return about(pod, Code.INVALID_ANNOTATION, f"{what}, which is not true, false or a duration such as 30m")
+    if seconds > 0 and not pod.started:
+        return about(pod, Code.DO_NOT_DISRUPT, f"{what}, and has not started yet")
+    return about(pod, Code.DO_NOT_DISRUPT, f"{what}, which ends at {stamp(until)}", until) if now < until else None
+
+
+def _do_not_disrupt(annotations: dict[str, str]) -> str | None:
+    value = annotations.get(keys.DO_NOT_DISRUPT, "false").strip().lower()
+    return None if value in ("false", "") else value
 
 
 def needs_rescheduling(pod: Pod, snapshot: Snapshot) -> bool:
     """Whether a pod that must leave has a replacement pod still to come, which will need a node."""
     owner = pod.shape.owner
+    if pod.shape.detached_from:
+        return False
     if pod.deleted is None or owner is None:
         return pod.deleted is None
     controller = controller_of(pod.shape, snapshot)
@@ -64,18 +90,24 @@ def awaits_completion(pod: Pod) -> bool:
     return pod.annotations.get(keys.SAFE_TO_EVICT) == "on-completion"
 
 
+def is_awaited_job(pod: Pod, settings: Settings) -> bool:
+    """Whether a pod that must leave is left to finish on its tainted node, under --wait-for-jobs."""
+    owner = pod.shape.owner
+    return settings.wait_for_jobs > 0 and (awaits_completion(pod) or (owner is not None and owner.kind == "Job"))
+
+
 def blockers(pod: Pod, snapshot: Snapshot, pdbs: PdbTracker, settings: Settings, now: float) -> list[Reason]:
     """Everything that forbids evicting a pod that must leave, or awaiting its end."""
     if pod.shape.unreadable:
         return [about(pod, Code.UNREADABLE, f"can't be read: {pod.shape.unreadable}")]
+    if pod.shape.detached_from and pod.deleted is None:
+        return [about(pod, Code.SURGE, "was detached for a surge, which is being undone")]
     found = [_controller_blocker(pod, snapshot, settings)]
     if awaits_completion(pod):
         found.append(about(pod, Code.AWAITS_COMPLETION, "is annotated safe-to-evict=on-completion and still runs"))
         return [reason for reason in found if reason]
-    annotated = pod.annotations.get(keys.SAFE_TO_EVICT)
-    if annotated == "false":
-        found.append(about(pod, Code.NOT_SAFE_TO_EVICT, "is annotated safe-to-evict=false"))
-    if annotated != "true":
+    found.append(pod_opt_out(pod, now))
+    if pod.annotations.get(keys.SAFE_TO_EVICT) != "true":
         found += [_replication_blocker(pod, settings), _system_blocker(pod, pdbs, settings, now)]
         found.append(_storage_blocker(pod, settings))
     found.append(pdbs.blocker(pod))

@@ -24,6 +24,8 @@ class NodeGroups:
 class DeletionStage(Enum):
     """How far a deletion has come, and so which parallelism limits it counts against. See `deletions.stage_of`."""
 
+    # Being tainted, or tainted, and waiting for its Jobs to end. The loop gives it its slots after that.
+    AWAITING_JOBS = auto()
     # Being tainted or drained, with pods to evict.
     DRAINING = auto()
     # The same, for a node that was empty when it was planned.
@@ -43,12 +45,12 @@ class DeletionStage(Enum):
 
     @property
     def is_cancellable(self) -> bool:
-        return self.is_draining or self is DeletionStage.DRAINED
+        return self.is_draining or self in (DeletionStage.AWAITING_JOBS, DeletionStage.DRAINED)
 
     @property
     def holds_slot(self) -> bool:
         """Whether it counts against --max-scale-down-parallelism."""
-        return self.is_cancellable or self is DeletionStage.DELETING
+        return self.is_draining or self in (DeletionStage.DRAINED, DeletionStage.DELETING)
 
     @property
     def holds_drain_slot(self) -> bool:
@@ -83,6 +85,23 @@ class EvictedPod:
 
 
 @dataclass(frozen=True)
+class OpenEviction:
+    """An eviction, or a surge, whose replacement pod has not been seen Ready. It has no time limit."""
+
+    workload: str
+    pod_uid: str
+    pod_name: str
+    at: float
+    # The workload as it was then: the pods that it had or was owed, and the UIDs of those unready through no eviction.
+    pod_count: int
+    already_unready: frozenset[str] = frozenset()
+    is_surge: bool = False
+    # It is not known to have taken effect, and no step will send it any more.
+    is_abandoned: bool = False
+    id: int = 0
+
+
+@dataclass(frozen=True)
 class Backoff:
     """How many deletions of a node have failed or been cancelled by an operator, and the time of the last."""
 
@@ -107,6 +126,9 @@ class InFlight:
 
     deletions: list[OpenDeletion] = field(default_factory=list)
     evicted: list[EvictedPod] = field(default_factory=list)
+    open_evictions: list[OpenEviction] = field(default_factory=list)
+    # The evictions whose replacement pods may still be within --repeat-eviction-delay.
+    past_evictions: list[EvictedPod] = field(default_factory=list)
     # For each group with a scale-up that the cloud may not show yet, the target size that it will have.
     promised: dict[str, int] = field(default_factory=dict)
     # Groups whose last scale-up has no outcome yet. They get no other until it has.

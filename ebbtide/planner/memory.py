@@ -47,6 +47,8 @@ class Memory(Struct, kw_only=True):
     unneeded_since: dict[str, float] = {}
     # By node UID: the end of the backoff of a node whose deletion the planner cancelled.
     cancelled_until: dict[str, float] = field(default_factory=dict, name="recalled_until")
+    # By node UID: the codes of the protections that have held a candidate back.
+    held_by: dict[str, list[str]] = {}
     # UIDs of the nodes that failed the stranding check even alone.
     tight_fits: list[str] = []
     # UIDs of the pods whose eviction the plan deferred.

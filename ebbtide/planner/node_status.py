@@ -27,10 +27,15 @@ class NodeStatus(StrEnum):
     UNREADY = "unready"
     # Being drained, or drained and waiting for its cloud call. Its deletion can still be cancelled.
     DRAINING = "draining"
+    # Tainted, with its pods left running until its Jobs end. Each plan checks afresh that it is unneeded.
+    AWAITING_JOBS = "awaiting_jobs"
     # Its deletion was cancelled, so it has room for pending pods.
     ROLLING_BACK = "rolling_back"
     # Being deleted, or tainted for that by somebody else.
     DELETING = "deleting"
+
+
+CANCELLABLE = (NodeStatus.DRAINING, NodeStatus.AWAITING_JOBS)
 
 
 class NodeStatuses(dict[str, NodeStatus]):
@@ -92,7 +97,7 @@ def classify_nodes(context: PlanContext) -> NodeStatuses:
         if node.deleting or node.name in node_groups.dying:
             return NodeStatus.DELETING
         if deletion and deletion.stage.is_cancellable:
-            return NodeStatus.DRAINING
+            return NodeStatus.AWAITING_JOBS if deletion.stage is DeletionStage.AWAITING_JOBS else NodeStatus.DRAINING
         if deletion and deletion.stage is DeletionStage.ROLLING_BACK:
             return NodeStatus.ROLLING_BACK
         if deletion or any(taint.key == keys.HARD_TAINT for taint in node.taints):
@@ -128,7 +133,7 @@ def _health(count: Counter[str], settings: Settings) -> GroupHealth:
         ready=count[NodeStatus.READY] + count[NodeStatus.ROLLING_BACK],
         unready=unready,
         starting=count[NodeStatus.STARTING],
-        leaving=count[NodeStatus.DRAINING] + count[NodeStatus.DELETING],
+        leaving=sum(count[status] for status in (*CANCELLABLE, NodeStatus.DELETING)),
         unregistered=count["unregistered"],
         long_unregistered=count["long_unregistered"],
         healthy=unready <= settings.ok_total_unready_count

@@ -7,17 +7,18 @@ from msgspec.structs import replace
 from ebbtide.cluster import keys, marks
 from ebbtide.cluster.objects import Node
 from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
-from ebbtide.planner.node_status import NodeStatus, NodeStatuses, assess_health, classify_nodes, is_ready
-from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.node_status import CANCELLABLE, NodeStatus, NodeStatuses, assess_health, classify_nodes, is_ready
 from ebbtide.planner.rebalance.policy import Policy
 from ebbtide.planner.rebalance.rounds import Rebalancing, plan_rebalancing
 from ebbtide.planner.reservations import reserve
 from ebbtide.planner.results import Plan
 from ebbtide.planner.scale_down.candidates import find_candidates
+from ebbtide.planner.scale_down.impacts import find_impacts
 from ebbtide.planner.scale_down.orchestrator import plan_scale_down
 from ebbtide.planner.scale_down.unneeded import destination_order
 from ebbtide.planner.scale_up.orchestrator import plan_scale_up
@@ -50,7 +51,7 @@ def make_plan(
     statuses = classify_nodes(context)
     health = assess_health(context, statuses)
     # The phases compete for room and for disruptions, so each takes its share out of `simulation` and `pdbs`.
-    pdbs = PdbTracker(snapshot.pdbs, in_flight.evicted)
+    pdbs = Budgets(snapshot, in_flight.evicted, context.workloads, settings, now)
     eligibility = find_candidates(context, statuses, health.cluster, pdbs)
     simulation = _simulate(context, statuses, destination_order(context, statuses, eligibility.candidates))
     upcoming = add_upcoming(context, statuses, health.unregistered_since, simulation)
@@ -70,6 +71,9 @@ def make_plan(
         waiting=down.waiting,
         deferred=down.deferred,
         cancellations=reserved.cancellations,
+        replaced=context.workloads.replaced(),
+        surging_on={pod.node_name for pod in context.workloads.detached_pods()},
+        impacts=find_impacts(context, down.verdicts.values(), pdbs) if preview else [],
         scale_ups=up.scale_ups,
         unhelped=up.unhelped,
         expected=up.expected,
@@ -84,6 +88,7 @@ def make_plan(
         planned_at=now,
         unneeded_since=down.unneeded_since,
         cancelled_until=reserved.cancelled_until,
+        held_by={each.node.uid: list(each.held_by) for each in down.verdicts.values() if each.held_by},
         tight_fits=down.tight_fits,
         deferred_pods=sorted(pod.uid for pod in down.deferred),
         unregistered_since=health.unregistered_since,
@@ -100,7 +105,7 @@ def make_plan(
 def _simulate(context: PlanContext, statuses: NodeStatuses, order: list[str]) -> Simulation:
     nodes = [_as_simulated(context.nodes[name], statuses[name], context.settings) for name in order]
     simulation = Simulation(context.snapshot, nodes, lambda pod: is_expendable(pod, context.settings))
-    for name in statuses.named(NodeStatus.DRAINING, NodeStatus.DELETING):
+    for name in statuses.named(*CANCELLABLE, NodeStatus.DELETING):
         simulation.taint(name)
     return simulation
 
@@ -108,7 +113,7 @@ def _simulate(context: PlanContext, statuses: NodeStatuses, order: list[str]) ->
 def _as_simulated(node: Node, status: NodeStatus, settings: Settings) -> Node:
     if status in (NodeStatus.STARTING, NodeStatus.UNREADY):
         return replace(node, ready=False)
-    if status not in (NodeStatus.DRAINING, NodeStatus.ROLLING_BACK):
+    if status not in (*CANCELLABLE, NodeStatus.ROLLING_BACK):
         return node
     # The node as it would be after a rollback, so that `Simulation.untaint` can play one.
     cordoned = node.unschedulable and marks.Mark.CORDON not in marks.owned(node)

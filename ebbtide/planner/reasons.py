@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ebbtide.cluster.objects import Pdb, Pod
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Pdb, Pod, Shape
 
 
 class Code(StrEnum):
@@ -47,6 +48,18 @@ class Code(StrEnum):
     NO_SLOT = "WaitingForSlot"
     WAITING_FOR_PDB = "WaitingForPdb"
     WAITING_FOR_PODS = "WaitingForPodsToLand"
+    WAITING_FOR_REPLICAS = "WaitingForReplicas"
+    REPLACEMENT_NOT_READY = "ReplacementPodNotReady"
+    LAST_READY = "LastReadyReplica"
+    NO_READY_POD = "NoReadyPod"
+    ZONE_SPREAD = "ZoneSpread"
+    DO_NOT_DISRUPT = "DoNotDisruptAnnotation"
+    SURGE = "Surge"
+    SURGE_IMPOSSIBLE = "SurgeImpossible"
+    WAITING_FOR_JOBS = "WaitingForJobs"
+    OUTSIDE_WINDOW = "OutsideDisruptionWindow"
+    RECENTLY_EVICTED = "RecentlyEvicted"
+    INVALID_ANNOTATION = "InvalidAnnotation"
     DOES_NOT_FIT = "PodDoesNotFit"
     NO_TEMPLATE = "NoNodeTemplate"
     GROUP_MAXIMUM = "NodeGroupMaxSizeReached"
@@ -60,6 +73,23 @@ class Code(StrEnum):
     TEMPLATE_MISMATCH = "NewNodeDidNotFit"
 
 
+# What holds a node back for the sake of the workloads on it. `status` lists these, and a deletion records them.
+PROTECTIONS = frozenset(
+    {
+        Code.WAITING_FOR_REPLICAS,
+        Code.REPLACEMENT_NOT_READY,
+        Code.LAST_READY,
+        Code.ZONE_SPREAD,
+        Code.DO_NOT_DISRUPT,
+        Code.SURGE_IMPOSSIBLE,
+        Code.WAITING_FOR_JOBS,
+        Code.OUTSIDE_WINDOW,
+        Code.RECENTLY_EVICTED,
+        Code.INVALID_ANNOTATION,
+    }
+)
+
+
 class Reason(Struct, frozen=True, gc=False):
     """One thing that keeps a node, or keeps a pod from getting one."""
 
@@ -68,6 +98,13 @@ class Reason(Struct, frozen=True, gc=False):
     message: str
     # The object to look at, such as "PodDisruptionBudget shop/web". Blockers are ranked by code and subject.
     subject: str = ""
+    # When it ends by itself, if that is known.
+    until: float | None = None
+
+    @property
+    def with_code(self) -> str:
+        """As the audit tables record it."""
+        return f"{self.code}: {self.message}"
 
 
 def workload(pod: Pod) -> str:
@@ -76,8 +113,26 @@ def workload(pod: Pod) -> str:
     return f"{owner.kind} {pod.shape.namespace}/{owner.name}" if owner else f"Pod {pod.key}"
 
 
-def about(pod: Pod, code: Code, what: str) -> Reason:
-    return Reason(code, f"pod {pod.key} {what}", workload(pod))
+def deployment_of(shape: Shape) -> str:
+    """The name of the pod's Deployment, or "". Its ReplicaSets are called NAME-HASH."""
+    owner, digest = shape.owner, shape.labels.get(keys.POD_TEMPLATE_HASH) or shape.labels.get(keys.DETACHED)
+    is_hashed = owner and digest and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{digest}")
+    return owner.name.removesuffix(f"-{digest}") if owner and is_hashed else ""
+
+
+def workload_of(shape: Shape) -> str:
+    """The pod's Deployment, or else its controller, such as "Deployment shop/web". Empty if it has none."""
+    if deployment := deployment_of(shape):
+        return f"Deployment {shape.namespace}/{deployment}"
+    return f"{shape.owner.kind} {shape.namespace}/{shape.owner.name}" if shape.owner else ""
+
+
+def about(pod: Pod, code: Code, what: str, until: float | None = None) -> Reason:
+    return Reason(code, f"pod {pod.key} {what}", workload_of(pod.shape) or f"Pod {pod.key}", until)
+
+
+def about_workload(name: str, code: Code, what: str) -> Reason:
+    return Reason(code, f"{name} {what}", name)
 
 
 def about_group(group: str, code: Code, what: str) -> Reason:
@@ -85,7 +140,7 @@ def about_group(group: str, code: Code, what: str) -> Reason:
 
 
 def about_pdb(pdb: Pdb, code: Code, what: str) -> Reason:
-    return Reason(code, f"PodDisruptionBudget {pdb.key} {what}", f"PodDisruptionBudget {pdb.key}")
+    return Reason(code, f"{pdb.title} {what}", pdb.title)
 
 
 _ADVICE = {
@@ -139,6 +194,16 @@ _ADVICE = {
     Code.NO_SLOT: "Wait, or raise --max-drain-parallelism and --max-scale-down-parallelism.",
     Code.WAITING_FOR_PDB: "Wait, or let the budget allow more disruptions.",
     Code.WAITING_FOR_PODS: "Wait until the evicted pods have been scheduled.",
+    Code.WAITING_FOR_REPLICAS: "Wait, raise --default-max-unavailable, or give the workload a PodDisruptionBudget.",
+    Code.REPLACEMENT_NOT_READY: "Repair the workload, so that its new pods get Ready.",
+    Code.LAST_READY: "Repair the workload's other replicas.",
+    Code.ZONE_SPREAD: "Make room on another node in this zone, or in one that the workload does not use yet.",
+    Code.DO_NOT_DISRUPT: "Remove the karpenter.sh/do-not-disrupt annotation.",
+    Code.SURGE_IMPOSSIBLE: "Remove what prevents the surge, or add a replica.",
+    Code.WAITING_FOR_JOBS: "Wait. After --wait-for-jobs the node is given back.",
+    Code.OUTSIDE_WINDOW: "Wait, or change --disruption-window or the ebbtide/disruption-window annotation.",
+    Code.RECENTLY_EVICTED: "Wait, or lower --repeat-eviction-delay.",
+    Code.INVALID_ANNOTATION: "Correct the annotation that is named.",
     Code.DOES_NOT_FIT: "Relax the pod's requests or constraints, or add a node group that meets them.",
     Code.NO_TEMPLATE: "Give the group one node by hand, or describe its nodes to the cloud provider.",
     Code.GROUP_MAXIMUM: "Raise the group's maximum size.",

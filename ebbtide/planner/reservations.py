@@ -11,12 +11,15 @@ from msgspec.structs import replace
 from ebbtide.cluster.objects import Owner, Pod, StandIn
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.disruption import POLICIES
-from ebbtide.planner.evicted_pods import CLOCK_SLACK_SECONDS, RESERVATION_SECONDS, find_unreplaced
-from ebbtide.planner.node_status import NodeStatus, NodeStatuses, backoff_seconds
+from ebbtide.planner.evicted_pods import RESERVATION_SECONDS, find_unreplaced
+from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
+from ebbtide.planner.node_status import CANCELLABLE, NodeStatus, NodeStatuses, backoff_seconds
 from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import PhaseResult
 from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.simulation.nodes import NodeSet
+from ebbtide.planner.zones import ZoneSpread
 
 
 @dataclass
@@ -36,6 +39,11 @@ class Reservations(PhaseResult):
     evicting: list[Pod] = field(default_factory=list)
     # The pending pods that replace evicted ones, and have room on a real node.
     replacement_pods: list[Pod] = field(default_factory=list)
+
+    def cancel(self, context: PlanContext, name: str, why: str) -> None:
+        uid = context.nodes[name].uid
+        self.statuses[name], self.cancellations[uid] = NodeStatus.ROLLING_BACK, why
+        self.cancelled_until[uid] = context.now + backoff_seconds(context.settings)
 
 
 def reserve(
@@ -111,7 +119,7 @@ class _Reserver:
     def cancel_deletions_for(self, pods: list[Pod]) -> list[Pod]:
         """Keeps draining nodes for pods that would otherwise cause a scale-up. Returns those that none would help."""
         simulation = self._simulation
-        for name in self._result.statuses.named(NodeStatus.DRAINING):
+        for name in self._result.statuses.named(*CANCELLABLE):
             if not pods or not POLICIES[self._context.deletions[name].reason].cancellable_for_pods:
                 continue
             checkpoint = simulation.checkpoint()
@@ -134,7 +142,7 @@ class _Reserver:
         while True:
             checkpoint = simulation.checkpoint()
             among = simulation.node_set(result.statuses.named(NodeStatus.READY, NodeStatus.ROLLING_BACK))
-            placed, unplaced = simulation.move(pods, among)
+            placed, unplaced = self._move_keeping_zones(pods, among)
             if needy := [pod for pod in unplaced if isinstance(pod, StandIn) and pod.pvcs != pod.lasting_pvcs]:
                 # The storage for a new ephemeral volume may be free only once the old one has gone.
                 simulation.rollback(checkpoint)
@@ -155,6 +163,19 @@ class _Reserver:
             result.evicting.append(pod)
         return pods
 
+    def _move_keeping_zones(self, pods: list[Pod], among: NodeSet) -> tuple[list[tuple[Pod, str]], list[Pod]]:
+        """Uses the room that earlier plans kept for these pods in each zone, or that room would look unneeded."""
+        context, simulation = self._context, self._simulation
+        if any(pod.shape.prefers_zones for pod in pods):
+            checkpoint = simulation.checkpoint()
+            kept = (name for name, node in context.nodes.items() if node.uid not in context.previous.unneeded_since)
+            apart, rest = ZoneSpread(context, simulation).place_apart(pods, among & simulation.node_set(kept))
+            placed, unplaced = simulation.move(rest, among)
+            if not unplaced:
+                return apart + placed, []
+            simulation.rollback(checkpoint)
+        return simulation.move(pods, among)
+
     def replacement_pods(self) -> list[Pod]:
         """They have room as pending pods, but the scheduler has yet to say where."""
         context = self._context
@@ -172,12 +193,9 @@ class _Reserver:
         ]
 
     def _cancel(self, name: str, why: str) -> None:
-        context, result = self._context, self._result
-        if result.statuses.get(name) is NodeStatus.DRAINING:
+        if self._result.statuses.get(name) in CANCELLABLE:
             self._simulation.untaint(name)
-            result.statuses[name] = NodeStatus.ROLLING_BACK
-            result.cancellations[context.nodes[name].uid] = why
-            result.cancelled_until[context.nodes[name].uid] = context.now + backoff_seconds(context.settings)
+            self._result.cancel(self._context, name, why)
 
     def _could_stay(self, pod: Pod, name: str) -> bool:
         """Whether cancelling its node's deletion would help a pod that has no other place."""

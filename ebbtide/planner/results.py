@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ebbtide.cluster.objects import Node, Pod
 from ebbtide.planner.disruption import DisruptionReason
-from ebbtide.planner.reasons import Reason
+from ebbtide.planner.reasons import Code, Reason
 
 
 class Verdict(Struct, kw_only=True, gc=False):
@@ -24,6 +24,21 @@ class Verdict(Struct, kw_only=True, gc=False):
     moves: list[tuple[Pod, str]] = []
     # Whether any pod must be evicted or awaited.
     needs_drain: bool = False
+    # The pods that are left to finish under --wait-for-jobs, and those that get their replacement pod first.
+    jobs: list[Pod] = []
+    surges: list[Pod] = []
+    # The protections that have held it back since it became a candidate.
+    held_by: list[Code] = []
+
+
+@dataclass(frozen=True)
+class Impact:
+    """What the removal of some nodes would mean for one workload, which is the reason's subject."""
+
+    reason: Reason
+    nodes: list[str]
+    # For an outage: what would prevent it.
+    prevention: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,7 @@ class Plan:
 
     # One for every node.
     verdicts: list[Verdict] = field(default_factory=list)
-    # The nodes that get a slot now.
+    # The nodes that get a slot now, and those with `jobs`, which are tainted without one.
     start: list[Verdict] = field(default_factory=list)
     # The nodes that are due to go, and wait only for a slot, a PDB, or other pods to be scheduled.
     waiting: list[Verdict] = field(default_factory=list)
@@ -87,6 +102,12 @@ class Plan:
     deferred: list[Pod] = field(default_factory=list)
     # Open deletions to cancel, by node UID, each with why.
     cancellations: dict[str, str] = field(default_factory=dict)
+    # The IDs of the open evictions whose replacement pods are Ready.
+    replaced: list[int] = field(default_factory=list)
+    # The nodes that have a pod which is detached for a surge.
+    surging_on: set[str] = field(default_factory=set)
+    # Only in a preview.
+    impacts: list[Impact] = field(default_factory=list)
     scale_ups: list[ScaleUpPlan] = field(default_factory=list)
     # For each pending pod that gets no node, by its key: why each group can't take it. The group "" is the pod's own.
     unhelped: dict[str, dict[str, Reason]] = field(default_factory=dict)

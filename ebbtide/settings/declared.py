@@ -104,6 +104,15 @@ class Settings:
     )
     max_node_deletion_time: float = flag(15 * MINUTE, "duration", "Wait for an instance to go before it is stuck")
 
+    # Protecting workloads
+    default_max_unavailable: str = flag("25%", "text", "Budget of a workload with no PDB; 100% switches it off")
+    max_pod_startup_time: float = flag(15 * MINUTE, "duration", "How long a drain waits for a replacement pod")
+    surge_before_eviction: bool = flag(False, "bool", "Start a Deployment's new pod before its last one is evicted")
+    max_surge_time: float = flag(10 * MINUTE, "duration", "Wait for that pod, after which the surge is undone")
+    wait_for_jobs: float = flag(0.0, "duration", "How long a tainted node waits for its Jobs; 0 evicts them")
+    disruption_window: tuple[str, ...] = flag((), "list", "When pods may be evicted, as Mon-Fri 22:00-06:00 Asia/Tokyo")
+    repeat_eviction_delay: float = flag(0.0, "duration", "How long the replacement of an evicted pod is left alone")
+
     # Scale-up
     max_nodes_total: int = flag(0, "count", "Most nodes in the cluster; 0 is no limit")
     max_nodes_per_scaleup: int = flag(1000, "count", "Most nodes in one increase")

@@ -54,6 +54,14 @@ def group_bounds(text: str) -> tuple[int, int, str]:
     return (*_range(f"{parts[0]}:{parts[1]}"), parts[2])
 
 
+def count_or_percentage(text: str) -> tuple[int, bool]:
+    """The number in ``2`` or ``25%``, and whether it is a percentage."""
+    match = re.fullmatch(r"([0-9]{1,9})( ?%)?", text)
+    if not match or (match[2] and int(match[1]) > 100):
+        raise ValueError("expected a whole percentage up to 100%, such as 25%, or a number of pods")
+    return int(match[1]), bool(match[2])
+
+
 def _integer(text: str) -> int:
     # Go would read 010 as eight, which nobody means; so a leading zero is refused.
     if not re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,18})", text) or abs(int(text)) > _LARGEST:

@@ -9,7 +9,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.declared import Settings
 from ebbtide.settings.expanders import parse_chain
-from ebbtide.settings.spellings import group_bounds
+from ebbtide.settings.spellings import count_or_percentage, group_bounds
+from ebbtide.windows import parse_windows
 
 PROVIDERS = ("aws", "azure", "clusterapi", "externalgrpc", "gce")
 # In klog's order: it takes a severity by name or by number.
@@ -102,12 +103,16 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "address": lambda value: value and host_and_port(value),
     "cloud-provider": lambda value: _choose(value, PROVIDERS),
     "database-url": _database_url,
+    "default-max-unavailable": count_or_percentage,
     "descheduling-interval": _positive,
+    "disruption-window": lambda values: list(map(parse_windows, values)),
     "expander": parse_chain,
     "leader-elect-resource-name": _object_name,
     "leader-elect-resource-namespace": lambda value: _object_name(value) if value else None,
     "leader-elect-retry-period": _positive,
     "logging-format": lambda value: _choose(value, ("text", "json")),
+    "max-pod-startup-time": _positive,
+    "max-surge-time": _positive,
     "max-total-unready-percentage": lambda value: _require(0 <= value <= 100, "a percentage from 0 to 100"),
     "namespace": _object_name,
     "nodes": _groups,

@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 
-from sqlalchemy import select
+from sqlalchemy import case, func, select
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.wire.shapes import decode_shape
-from ebbtide.planner.disruption import POLICIES, DisruptionReason
+from ebbtide.planner.disruption import DisruptionReason, known_reason
+from ebbtide.planner.eviction_times import LATEST_REPLACEMENT_SECONDS
 from ebbtide.planner.inputs import Backoff, DeletionStage, EvictedPod, GroupHistory, InFlight, OpenDeletion
 from models import actions, deletions, evictions, scale_ups
 from models.database import Transaction
@@ -21,7 +22,9 @@ _UIDS_A_QUERY = 5000
 _shape = lru_cache(maxsize=8192)(decode_shape)
 
 
-def read_in_flight(tx: Transaction, groups: Sequence[NodeGroup], settle_seconds: float) -> InFlight:
+def read_in_flight(
+    tx: Transaction, groups: Sequence[NodeGroup], settle_seconds: float, repeat_delay: float = 0.0
+) -> InFlight:
     open_scale_ups = scale_ups.open_rows(tx)
     promised: dict[str, int] = {}
     for row in open_scale_ups:
@@ -31,6 +34,8 @@ def read_in_flight(tx: Transaction, groups: Sequence[NodeGroup], settle_seconds:
     return InFlight(
         deletions=[_open_deletion(row) for row in deletions.outlines(tx)],
         evicted=_evicted(tx),
+        open_evictions=evictions.open_evictions(tx),
+        past_evictions=read_past_evictions(tx, repeat_delay),
         promised=promised,
         resizing=frozenset(row.node_group for row in open_scale_ups if row.state in scale_ups.UNDECIDED),
         history={g.id: GroupHistory(g.grown_at, g.shrunk_at, g.failed_at, g.backoff_until) for g in groups},
@@ -52,6 +57,21 @@ def read_scaled_up_for(tx: Transaction, pending: Sequence[Pod]) -> dict[str, str
     return groups
 
 
+def read_past_evictions(tx: Transaction, repeat_delay: float) -> list[EvictedPod]:
+    """Each with the earliest time at which its replacement pod can have been created."""
+    if repeat_delay <= 0:
+        return []
+    sent_at = case((Eviction.attempts <= 1, Eviction.created_at), else_=Eviction.updated_at)
+    pod = Eviction.pod_uid, Eviction.pod_name, Eviction.node_name, Eviction.shape
+    query = select(*pod, func.coalesce(Eviction.surged_at, sent_at)).where(
+        Eviction.updated_at > max(tx.now - repeat_delay - LATEST_REPLACEMENT_SECONDS, 0),
+        Eviction.state.in_([EvictionState.REQUESTED, EvictionState.EVICTED]),
+        Eviction.reason != EvictionReason.DAEMONSET,
+        ~Eviction.dry_run,
+    )
+    return [EvictedPod(uid, name, node, _shape(shape), at) for uid, name, node, shape, at in tx.session.execute(query)]
+
+
 def with_calls_since(tx: Transaction, open_deletions: list[OpenDeletion]) -> list[OpenDeletion]:
     """Brings up to date the deletions whose cloud call has been made since they were read.
 
@@ -64,9 +84,7 @@ def with_calls_since(tx: Transaction, open_deletions: list[OpenDeletion]) -> lis
 
 
 def _open_deletion(row: deletions.Outline) -> OpenDeletion:
-    # During an upgrade, a newer release may have stored a reason that this one does not know.
-    reason = DisruptionReason(row.reason) if row.reason in POLICIES else DisruptionReason.UNDERUTILIZED
-    stage = deletions.stage_of(row)
+    reason, stage = known_reason(row.reason), deletions.stage_of(row)
     return OpenDeletion(row.node_uid, row.node_name, row.node_group, row.provider_id, stage, reason, row.id)
 
 
@@ -76,6 +94,9 @@ def _evicted(tx: Transaction) -> list[EvictedPod]:
         Eviction.updated_at > tx.now - evictions.RECENT_SECONDS,
         Eviction.state.in_([EvictionState.PLANNED, EvictionState.REQUESTED, EvictionState.EVICTED]),
         Eviction.reason != EvictionReason.DAEMONSET,
+        # A drain's pod that is still held back is known from its node, and one that surges has its new pod already.
+        (Eviction.state != EvictionState.PLANNED) | (Eviction.reason == EvictionReason.REBALANCE),
+        Eviction.surged_at.is_(None),
         ~Eviction.dry_run,
     )
     return [

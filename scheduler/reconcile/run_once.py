@@ -15,7 +15,7 @@ from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.plan import make_plan
 from ebbtide.planner.results import Plan
-from models import loops, scale_ups
+from models import actions, evictions, loops, scale_ups
 from models.database import Transaction
 from models.report import report_of
 from models.states import Mode, ScaleUpState
@@ -102,7 +102,7 @@ class Reconciler:
         with database.read() as tx:
             loops.require_cluster(tx, cluster_uid)
             stored = tx.session.scalars(select(NodeGroup)).all()
-            in_flight = read_in_flight(tx, stored, self._provider.settle_seconds)
+            in_flight = read_in_flight(tx, stored, self._provider.settle_seconds, self._settings.repeat_eviction_delay)
             provisioning = {row.id for row in scale_ups.open_rows(tx) if row.state is ScaleUpState.PROVISIONING}
         began_at = tx.now
         groups = self._group_reader.groups(stored, began_at, provisioning=bool(provisioning))
@@ -123,9 +123,11 @@ class Reconciler:
 
     def _store(self, tx: Transaction, inputs: LoopInputs, plan: Plan) -> bool:
         node_groups, nodes, settings = inputs.node_groups, inputs.snapshot.nodes, self._settings
+        resumed = actions.end_timed_pauses(tx)
         if self._mode is Mode.DRY_RUN:
             dry_run.record(tx, plan, node_groups, settings)
-            return False
+            return resumed
+        evictions.end_waiting(tx, plan.replaced)
         if self._term != self._lease.term and not loops.leased(tx, Mode.DRY_RUN):
             dry_run.end(tx)
         store_plan.store_groups(tx, node_groups, nodes)
@@ -137,4 +139,4 @@ class Reconciler:
             self._inherited &= {node.uid for node in nodes if sync_taints.has_foreign_taint(node)}
         untaint_after = self._provider.call_seconds + self._provider.settle_seconds
         sync_taints.sync(tx, plan, node_groups, settings, self._inherited, untaint_after)
-        return failed or started
+        return failed or started or resumed

@@ -8,11 +8,12 @@ from ebbtide.cluster.objects import Node
 from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.node_status import gpu_resource
+from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, RebalanceEviction, Verdict
 from ebbtide.settings import Settings
 from models import actions, deletions, evictions, scale_ups
 from models.database import Transaction
-from models.states import CANCELLABLE, EvictionReason
+from models.states import CANCELLABLE, EvictionReason, State
 from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, OperatorAction
 from workers.engine import dispatch
 
@@ -49,8 +50,12 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
         asked = {request.target: request for request in requests}
         for verdict in plan.start:
             is_withdrawn = verdict.disruption is DisruptionReason.REQUESTED and verdict.node.name not in asked
-            if verdict.node.uid not in open_rows and not is_withdrawn:
-                rows.append(begin_deletion(tx, verdict, asked.get(verdict.node.name)))
+            if (outline := open_rows.get(verdict.node.uid)) is None:
+                rows += [] if is_withdrawn else [begin_deletion(tx, verdict, asked.get(verdict.node.name))]
+            elif outline.awaits_jobs and outline.state is State.DRAINING and not verdict.jobs:
+                rows.append(row := tx.session.get_one(Deletion, outline.id))
+                _set_moves(row, verdict)
+                deletions.resume(tx, row)
         rows += [begin_eviction(tx, eviction, groups, settings) for eviction in plan.rebalance_evictions]
     dispatch.enqueue(tx, rows)
     if requests:
@@ -63,19 +68,30 @@ def begin_deletion(
 ) -> Deletion:
     node = verdict.node
     detail = f"{verdict.disruption}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pods to move"
+    remarks = [
+        f"requested by {request.actor}: {request.reason}" if request else detail,
+        f"{Code.WAITING_FOR_JOBS}: {len(verdict.jobs)} pod(s) to finish first" if verdict.jobs else "",
+        f"{Code.SURGE}: {len(verdict.surges)} pod(s) to be replaced first" if verdict.surges else "",
+        f"held earlier by {', '.join(verdict.held_by)}" if verdict.held_by else "",
+    ]
     row = Deletion(
         node_name=node.name,
         node_uid=node.uid,
         node_group=verdict.group,
         provider_id=node.provider_id,
-        reason=verdict.disruption,
-        detail=f"requested by {request.actor}: {request.reason}" if request else detail,
+        detail="; ".join(filter(None, remarks)),
         utilization=verdict.utilization,
         dry_run=dry_run,
-        needs_drain=verdict.needs_drain,
-        moves={pod.uid: f"{pod.key} -> {to}" for pod, to in verdict.moves},
+        awaits_jobs=bool(verdict.jobs),
     )
+    _set_moves(row, verdict)
     return deletions.begin(tx, row, request.actor if request else "")
+
+
+def _set_moves(row: Deletion, verdict: Verdict) -> None:
+    row.reason, row.needs_drain = str(verdict.disruption), verdict.needs_drain
+    row.moves = {pod.uid: f"{pod.key} -> {to}" for pod, to in verdict.moves}
+    row.surges = [pod.uid for pod in verdict.surges]
 
 
 def begin_eviction(tx: Transaction, eviction: RebalanceEviction, groups: NodeGroups, settings: Settings) -> Eviction:

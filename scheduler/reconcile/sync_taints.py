@@ -39,6 +39,9 @@ def sync(
     moving = any(deletions.stage_of(row).holds_drain_slot for row in rows_open)
     staying = [verdict for verdict in plan.verdicts if verdict.node.uid not in being_deleted]
     wanted = {each.node.uid: (each, action, False) for each, action in _lifts(staying, groups, settings, inherited)}
+    # Clearing a node's marks also undoes the surges of its pods.
+    for verdict in (each for each in staying if each.node.name in plan.surging_on):
+        wanted[verdict.node.uid] = (verdict, MarkAction.UNTAINT, False)
     for verdict, urgent in _soft_taints(staying, plan, settings.max_bulk_soft_taint_count, moving=moving):
         wanted.setdefault(verdict.node.uid, (verdict, MarkAction.SOFT_TAINT, urgent))
     # Drains wait for an urgent row, so for a node that is still to go it is left to end by itself, even if the taint

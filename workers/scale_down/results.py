@@ -35,6 +35,16 @@ def abort(why: str) -> Change:
     return partial(deletions.roll_back, why=why)
 
 
+def abort_with_backoff(why: str) -> Change:
+    """For a node that would otherwise be chosen again at once. Nothing failed, so no cooldown starts."""
+
+    def change(tx: Transaction, row: Deletion) -> None:
+        deletions.roll_back(tx, row, why)
+        deletions.back_off(tx, row)
+
+    return change
+
+
 def fail(task: Task, why: str, attempt: int = 1) -> Change:
     def change(tx: Transaction, row: Deletion) -> None:
         deletions.record_failure(tx, row, task.step, attempt, why)

@@ -1,4 +1,7 @@
-"""The step that untaints a node, once the provider shows that its instance stays. If not, next is `confirm`."""
+"""The step that undoes surges, and untaints a node once the provider shows that its instance stays.
+
+If the instance is going after all, next is `confirm`.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,8 +13,9 @@ from ebbtide.cluster.objects import Node, Pod
 from ebbtide.providers.base import MarksInstances
 from models import deletions, evictions
 from models.database import Transaction
-from models.states import EvictionState, State
+from models.states import TAKEN_EFFECT, EvictionState, State
 from models.tables import Deletion, Eviction
+from workers import reattach
 from workers.engine.claims import Claim
 from workers.engine.queues import Task
 from workers.group_capacity import is_alive
@@ -22,12 +26,14 @@ def roll_back(claim: Claim[Deletion]) -> None:
     with results.step(claim, Task.ROLL_BACK):
         with claim.runtime.database.read() as tx:
             batches = confirm.latest_batches(tx, claim.rows)
-            unanswered = _unanswered_evictions(tx, claim.rows)
+            records = _unsettled_evictions(tx, claim.rows)
+        unanswered = [record for record in records if record.state is EvictionState.REQUESTED]
         for row in claim.rows:
             if row.batch_id in batches and (left := batches[row.batch_id].settles_at - claim.at) > 0:
                 claim.then(row, results.wait(left, "the last cloud call to settle"))
             elif row.errors and results.is_overdue(row, claim.at):
                 claim.then(row, _give_up)
+        _undo_surges(claim, records)
         nodes = validation.present_nodes(claim, _with_running_instance(claim))
         patches = claim.runtime.each(partial(_untaint, claim, unanswered), nodes)
         for (row, _), patch in zip(nodes, patches, strict=True):
@@ -36,9 +42,27 @@ def roll_back(claim: Claim[Deletion]) -> None:
                 claim.then(row, _end)
 
 
-def _unanswered_evictions(tx: Transaction, rows: Sequence[Deletion]) -> Sequence[Eviction]:
+def _unsettled_evictions(tx: Transaction, rows: Sequence[Deletion]) -> Sequence[Eviction]:
     of_these = Eviction.deletion_id.in_([row.id for row in rows])
-    return tx.session.scalars(select(Eviction).where(of_these, Eviction.state == EvictionState.REQUESTED)).all()
+    return tx.session.scalars(select(Eviction).where(of_these, Eviction.state.not_in(TAKEN_EFFECT))).all()
+
+
+def _undo_surges(claim: Claim[Deletion], records: Sequence[Eviction]) -> None:
+    """It comes before the provider is asked, so that an outage of the cloud leaves no pod without its controller."""
+    surged = {record.pod_uid: record.deletion_id for record in records if record.surged_at is not None}
+    rows = {row.id: row for row in claim.undecided()}
+    for pod in reattach.detached_pods(claim.runtime) if surged else ():
+        if row := rows.get(surged.get(pod.uid) or 0):
+            with claim.alone(row):
+                reattach.reattach(claim.runtime, pod, row.node_group, partial(claim.check, row.id))
+    if unsent := [record.id for record in records if record.state is EvictionState.PLANNED]:
+        claim.finally_record(partial(_drop, unsent))
+
+
+def _drop(record_ids: list[int], tx: Transaction) -> None:
+    for record in tx.session.scalars(select(Eviction).where(Eviction.id.in_(record_ids))):
+        if record.state is EvictionState.PLANNED:
+            evictions.move(tx, record, EvictionState.DROPPED)
 
 
 def _with_running_instance(claim: Claim[Deletion]) -> list[Deletion]:

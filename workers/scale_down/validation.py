@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ebbtide.cluster import api, kinds, marks
 from ebbtide.cluster.objects import Node, Pod
-from ebbtide.planner.eviction_rules import is_expendable, is_opted_out, must_leave
+from ebbtide.planner.eviction_rules import is_expendable, must_leave, node_opt_out
 from ebbtide.providers.base import Group, Target, instance_key
 from models import deletions
 from models.database import Transaction
@@ -42,8 +42,8 @@ def present_nodes(claim: Claim[Deletion], rows: Sequence[Deletion]) -> list[tupl
 def node_objection(row: Deletion, node: Node) -> str:
     if node.unreadable:
         return f"the node cannot be read: {node.unreadable}"
-    if is_opted_out(node):
-        return "the node was opted out of scale-down"
+    if opt_out := node_opt_out(node):
+        return f"the node was opted out of scale-down ({opt_out.with_code})"
     if instance_key(node.provider_id) != instance_key(row.provider_id):
         return f"the node now names another instance, {node.provider_id}"
     return ""

@@ -45,6 +45,7 @@ extraVolumeMounts: []
 
 rbac:
   create: true
+  surge: false # lets ebbtide patch pods, for the annotation ebbtide/surge; --surge-before-eviction implies it
   additionalRules: []
   serviceAccount:
     create: true

@@ -9,6 +9,7 @@ from ebbtide.cluster.wire import common
 from ebbtide.cluster.wire.common import Labels, LabelSelector, NodeSelector, Quantities, Wire
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Present(Wire):
@@ -44,8 +45,13 @@ class AffinityTerm(Wire):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
+class _WeightedTerm(Wire):
+    pod_affinity_term: AffinityTerm | None = None
+
+
 class _PodAffinity(Wire):
     required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[_WeightedTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class _NodeAffinity(Wire):

@@ -10,6 +10,7 @@ _KEPT_ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/",
     "controller.kubernetes.io/",
     "descheduler.alpha.kubernetes.io/",
+    "ebbtide/",
     "karpenter.sh/",
     keys.MIRROR_POD,
     "kubernetes.io/config.source",

@@ -5,6 +5,7 @@ import weakref
 
 import msgspec
 
+from ebbtide.cluster import keys
 from ebbtide.cluster.objects import HostPort, Owner, PodTerm, Shape, Spread
 from ebbtide.cluster.selectors import Requirement, Selector, equal_to
 from ebbtide.cluster.wire.common import Labels, LabelSelector, Wire
@@ -75,6 +76,11 @@ def _make(recipe: Recipe) -> Shape:
     spec, labels = recipe.spec, recipe.labels or {}
     affinity = spec.affinity or Affinity()
     owner = next((Owner(o.kind, o.name, o.uid) for o in recipe.owners if o.controller), None)
+    deployment = None
+    if keys.DETACHED in labels:
+        deployment = next((Owner(o.kind, o.name, o.uid) for o in recipe.owners if o.kind == "Deployment"), None)
+    if deployment and owner is None:
+        owner = Owner("ReplicaSet", f"{deployment.name}-{labels[keys.DETACHED]}")
     required_nodes = affinity.node_affinity.required if affinity.node_affinity else None
     near, apart = (rules.required if rules else () for rules in (affinity.pod_affinity, affinity.pod_anti_affinity))
     shape = Shape(
@@ -98,6 +104,8 @@ def _make(recipe: Recipe) -> Shape:
             for rule in spec.topology_spread_constraints
             if rule.when_unsatisfiable == "DoNotSchedule"
         ),
+        prefers_zones=_prefers_zones(spec, affinity),
+        detached_from=deployment,
         local_volumes=tuple(
             v.name for v in spec.volumes if v.host_path or (v.empty_dir and v.empty_dir.medium != "Memory")
         ),
@@ -115,6 +123,12 @@ def _make(recipe: Recipe) -> Shape:
     if not spec.containers:
         shape.unreadable = "spec.containers is missing"
     return shape
+
+
+def _prefers_zones(spec: PodSpec, affinity: Affinity) -> bool:
+    preferred = affinity.pod_anti_affinity.preferred if affinity.pod_anti_affinity else ()
+    apart = [each.pod_affinity_term.topology_key for each in preferred if each.pod_affinity_term]
+    return any(key in keys.ZONES for key in (*apart, *(rule.topology_key for rule in spec.topology_spread_constraints)))
 
 
 def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:

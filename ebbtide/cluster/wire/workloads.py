@@ -1,6 +1,9 @@
 """Controllers, PDBs, namespaces, priority classes and ConfigMaps."""
 
-from ebbtide.cluster.objects import ConfigMap, Controller, Namespace, Pdb, PriorityClass, Toleration
+import math
+
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import ConfigMap, Controller, Deployment, Namespace, Pdb, PriorityClass, Toleration
 from ebbtide.cluster.wire.common import FrozenWire, Labels, LabelSelector, Metadata, Wire
 from ebbtide.cluster.wire.pod_spec import PodSpec, Present
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
@@ -27,6 +30,7 @@ class _PlacedTemplate(FrozenWire, frozen=True):
 
 class _ControllerSpec(FrozenWire, frozen=True):
     replicas: int | None = None
+    selector: LabelSelector | None = None
     template: _PlacedTemplate = _PlacedTemplate()
     pod_replacement_policy: str = ""
     pod_failure_policy: Present | None = None
@@ -38,12 +42,59 @@ class WireController(Wire):
 
     def read(self) -> Controller:
         meta, spec = self.metadata, self.spec
+        desired = (meta.annotations or {}).get(keys.DESIRED_REPLICAS, "")
         return Controller(
             name=meta.name,
             namespace=meta.namespace or "default",
             replicas=spec.replicas,
+            deployment_replicas=int(desired) if desired.isdecimal() else None,
+            # A ReplicationController's selector is a plain map, and so reads as empty, which selects every pod.
+            selector=spec.selector.read() if spec.selector else (),
             pinned_to=spec.template.spec.node_name,
             awaits_end=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
+        )
+
+
+class _RollingUpdate(FrozenWire, frozen=True):
+    max_surge: int | str = "25%"
+
+
+class _Strategy(FrozenWire, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: _RollingUpdate = _RollingUpdate()
+
+
+class _DeploymentSpec(FrozenWire, frozen=True):
+    replicas: int = 1
+    strategy: _Strategy = _Strategy()
+    min_ready_seconds: int = 0
+    paused: bool = False
+
+
+class _DeploymentStatus(FrozenWire, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+
+
+class WireDeployment(Wire):
+    metadata: Metadata
+    spec: _DeploymentSpec = _DeploymentSpec()
+    status: _DeploymentStatus = _DeploymentStatus()
+
+    def read(self) -> Deployment:
+        meta, spec, status = self.metadata, self.spec, self.status
+        surge = str(spec.strategy.rolling_update.max_surge)
+        amount = int(surge.removesuffix("%"))
+        return Deployment(
+            name=meta.name,
+            namespace=meta.namespace or "default",
+            uid=meta.uid,
+            recreates=spec.strategy.type == "Recreate",
+            max_surge=math.ceil(amount * max(spec.replicas, 1) / 100) if surge.endswith("%") else amount,
+            min_ready_seconds=spec.min_ready_seconds,
+            paused=spec.paused,
+            is_rolling_out=status.observed_generation < meta.generation or status.replicas > status.updated_replicas,
         )
 
 
@@ -78,6 +129,7 @@ class WireDaemonSet(Wire):
 
 class _PdbSpec(FrozenWire, frozen=True):
     selector: LabelSelector | None = None
+    max_unavailable: int | str | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
@@ -105,6 +157,7 @@ class WirePdb(Wire):
             healthy=status.current_healthy,
             desired=status.desired_healthy,
             expected=status.expected_pods,
+            forbids_all=spec.max_unavailable in (0, "0", "0%"),
             always_allows_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             stale=status.observed_generation < meta.generation,
             disrupted=frozenset(status.disrupted_pods or ()),
@@ -115,7 +168,9 @@ class WireNamespace(Wire):
     metadata: Metadata
 
     def read(self) -> Namespace:
-        return Namespace(name=self.metadata.name, labels=self.metadata.labels or {})
+        meta = self.metadata
+        window = (meta.annotations or {}).get(keys.DISRUPTION_WINDOW)
+        return Namespace(name=meta.name, labels=meta.labels or {}, disruption_window=window)
 
 
 class WirePriorityClass(Wire):

@@ -3,28 +3,29 @@
 from collections import Counter
 from functools import cached_property
 
-from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Owner, Pod
 from ebbtide.cluster.selectors import matches
-from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.eviction_rules import awaits_completion, is_awaited_job, pod_opt_out
 from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.rebalance.policy import CRITICAL_PRIORITY, Profile, Protection
+from ebbtide.settings import Settings
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _CONFIG_SOURCE = "kubernetes.io/config.source"
 
 
-def opts_out(pod: Pod) -> bool:
-    return pod.annotations.get(keys.SAFE_TO_EVICT) in ("false", "on-completion")
+def opts_out(pod: Pod, settings: Settings, now: float) -> bool:
+    return bool(pod_opt_out(pod, now) or awaits_completion(pod) or is_awaited_job(pod, settings))
 
 
 class EvictionFilter:
     """Decides which pods one profile may evict."""
 
-    def __init__(self, profile: Profile, snapshot: Snapshot, pdbs: PdbTracker, now: float) -> None:
-        self.profile, self._evictor = profile, profile.evictor
-        self._snapshot, self._pdbs, self._now = snapshot, pdbs, now
+    def __init__(self, profile: Profile, context: PlanContext, pdbs: PdbTracker) -> None:
+        self.profile, self._evictor, self._context, snapshot = profile, profile.evictor, context, context.snapshot
+        self._snapshot, self._pdbs, self._now = snapshot, pdbs, context.now
         threshold = profile.evictor.priority_threshold
         # None if the PriorityClass that the policy names does not exist.
         self.threshold = snapshot.priority_classes.get(threshold) if isinstance(threshold, str) else threshold
@@ -38,7 +39,12 @@ class EvictionFilter:
         shape = pod.shape
         is_static = shape.is_mirror or pod.annotations.get(_CONFIG_SOURCE, "api") != "api"
         # A DaemonSet would put its pod straight back, whatever the policy allows.
-        return not (is_static or shape.is_daemon or shape.unreadable or opts_out(pod))
+        if is_static or shape.is_daemon or shape.unreadable or shape.detached_from:
+            return False
+        context = self._context
+        return not opts_out(pod, context.settings, self._now) and not context.untimely(
+            [pod], context.nodes[pod.node_name]
+        )
 
     def _in_chosen_namespace(self, pod: Pod) -> bool:
         name, selector = pod.shape.namespace, self._evictor.namespaces

@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.selectors import matches
+from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.evicted_pods import RESERVATION_SECONDS
 from ebbtide.planner.eviction_rules import blockers, eviction_rank
 from ebbtide.planner.memory import RebalanceWatch
 from ebbtide.planner.node_status import Health, NodeStatus
-from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, workload
 from ebbtide.planner.rebalance.evictor import PREFER_NO_EVICTION, EvictionFilter
 from ebbtide.planner.rebalance.loads import Band, Destinations, Load, asked
@@ -26,7 +26,7 @@ from ebbtide.planner.scale_down.utilization import sort_pods, utilization
 from ebbtide.planner.simulation.cluster import Simulation
 
 # A node that stays for no other reason than these is one that scale-down will come back for.
-_POSTPONED = frozenset({Code.BACKOFF, Code.OUT_OF_TIME})
+_POSTPONED = frozenset({Code.BACKOFF, Code.OUT_OF_TIME, Code.RECENTLY_EVICTED})
 _TEMPORARY = _POSTPONED | {Code.UTILIZED, Code.RECEIVES_PODS, Code.PENDING_POD}
 
 
@@ -47,12 +47,12 @@ def plan_rebalancing(
     expected: dict[str, str],
     scale_down: ScaleDown,
     simulation: Simulation,
-    pdbs: PdbTracker,
+    pdbs: Budgets,
 ) -> Rebalancing:
     """It runs after scale-down, whose nodes, room and disruptions come first."""
     previous, now, interval = context.previous, context.now, context.settings.descheduling_interval
     result = Rebalancing(min(previous.rebalanced_at, now), previous.rebalance_watches)
-    filters = [EvictionFilter(profile, context.snapshot, pdbs, now) for profile in policy.profiles]
+    filters = [EvictionFilter(profile, context, pdbs) for profile in policy.profiles]
     for profile in (each.profile for each in filters if each.threshold is None):
         name = profile.evictor.priority_threshold
         result.warnings.append(f"profile {profile.name} evicts nothing: PriorityClass {name} does not exist")
@@ -75,7 +75,7 @@ class _Round:
         expected: dict[str, str],
         scale_down: ScaleDown,
         simulation: Simulation,
-        pdbs: PdbTracker,
+        pdbs: Budgets,
     ) -> None:
         self._context, self._policy, self._simulation, self._pdbs = context, policy, simulation, pdbs
         self._statuses, self._verdicts = reserved.statuses, scale_down.verdicts

@@ -7,6 +7,7 @@ so among nodes that have no others, the quickest to drain goes first.
 from collections import Counter
 
 from ebbtide.cluster.objects import Pdb, Pod
+from ebbtide.planner.budgets import DefaultBudget
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
@@ -69,8 +70,11 @@ class _PdbAllowance:
             if may_wait and left == pdb.allowed > 0:
                 continue
             if asked[pdb.key] > left + (self._recovered_in_time(pdb, pod) if may_wait else 0):
-                subject = f"PodDisruptionBudget {pdb.key}"
-                return [Reason(Code.WAITING_FOR_PDB, f"pod {pod.key} waits for {subject} to refill", subject)]
+                if isinstance(pdb, DefaultBudget):
+                    return [
+                        about(pod, Code.WAITING_FOR_REPLICAS, f"waits until other replicas of {pdb.name} are replaced")
+                    ]
+                return [Reason(Code.WAITING_FOR_PDB, f"pod {pod.key} waits for {pdb.title} to refill", pdb.title)]
         self._taken += asked
         return []
 

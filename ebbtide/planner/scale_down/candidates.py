@@ -1,15 +1,17 @@
 """Which nodes are worth trying to empty, for what reason, and in what order."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Pdb, Pod
 from ebbtide.planner import eviction_rules
+from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.disruption import POLICIES, DisruptionPolicy, reason_for
+from ebbtide.planner.disruption import POLICIES, DisruptionPolicy, DisruptionReason, reason_for
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses, backoff_seconds, gpu_resource
-from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.results import GroupHealth, PhaseResult, Verdict
 from ebbtide.planner.scale_down.utilization import NodePods, sort_pods, utilization
@@ -31,6 +33,8 @@ class Candidate:
     verdict: Verdict
     policy: DisruptionPolicy
     pods: NodePods
+    # It is tainted already, and waits for its Jobs or, once they have ended, for its slots.
+    is_tainted: bool = False
     # What it would wait for even if it were unneeded.
     waits: list[Reason] = field(default_factory=list)
 
@@ -59,7 +63,7 @@ class Eligibility(PhaseResult):
                 self.verdicts[name].reasons.append(reason)
 
 
-def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupHealth, pdbs: PdbTracker) -> Eligibility:
+def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupHealth, pdbs: Budgets) -> Eligibility:
     result, settings, now = Eligibility(), context.settings, context.now
     for name, pods in sort_pods(context.nodes.values(), context.snapshot.pods, context, pdbs).items():
         verdict = result.verdicts[name] = Verdict(node=pods.node, group=context.group_id(name))
@@ -68,23 +72,54 @@ def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupH
             verdict.reasons.append(_NOT_IN_SERVICE[statuses[name]])
             continue
         needs_drain, is_unready = bool(pods.reschedulable or pods.maybe_blocking), statuses[name] is NodeStatus.UNREADY
-        disruption = reason_for(context.in_flight.forced.get(name), is_unready=is_unready, needs_drain=needs_drain)
+        is_tainted = statuses[name] is NodeStatus.AWAITING_JOBS
+        disruption = reason_for(_forced(name, context), is_unready=is_unready, needs_drain=needs_drain)
+        policy = POLICIES[disruption]
+        if is_tainted:
+            policy = replace(policy, needs_low_utilization=False, unneeded_time=None, order=-1)
         verdict.reasons += _blocking_reasons(pods.node, context.group(name), health, len(statuses), settings)
         for until, reason in _backoffs(pods.node, context) if context.group(name) and not context.preview else ():
             if now < until:
                 result.recheck_at.append(until)
                 verdict.reasons.append(reason)
-        verdict.reasons += _policy_reasons(POLICIES[disruption], verdict.utilization, resource, threshold, settings)
+        verdict.reasons += _policy_reasons(policy, verdict.utilization, resource, threshold, settings)
         if verdict.reasons and not context.preview:
             continue
         verdict.disruption, verdict.needs_drain = disruption, needs_drain
-        result.candidates.append(candidate := Candidate(verdict, POLICIES[disruption], pods))
-        for pod in pods.maybe_blocking:
-            for reason in eviction_rules.blockers(pod, context.snapshot, pdbs, settings, now):
-                waits = reason.code is Code.AWAITS_COMPLETION and not context.preview
-                (candidate.waits if waits else verdict.reasons).append(reason)
+        verdict.jobs, verdict.surges = pods.jobs, pods.surges
+        result.candidates.append(candidate := Candidate(verdict, policy, pods, is_tainted))
+        for reason in _pod_reasons(candidate, context, pdbs):
+            (candidate.waits if _is_a_wait(reason) and not context.preview else verdict.reasons).append(reason)
+            result.recheck_at += [reason.until] if reason.until else []
     result.candidates = _in_order(result.candidates, statuses, context)
     return result
+
+
+def _forced(name: str, context: PlanContext) -> DisruptionReason | None:
+    """A node that waits for its Jobs keeps its deletion's reason, unless that only says whether it has pods."""
+    deletion = context.deletions.get(name)
+    if deletion and deletion.reason not in (DisruptionReason.EMPTY, DisruptionReason.UNDERUTILIZED):
+        return deletion.reason
+    return context.in_flight.forced.get(name)
+
+
+def _pod_reasons(candidate: Candidate, context: PlanContext, pdbs: Budgets) -> list[Reason]:
+    found: list[Reason] = []
+    for pod in candidate.pods.maybe_blocking:
+        found += (blockers := eviction_rules.blockers(pod, context.snapshot, pdbs, context.settings, context.now))
+        needs_surge = any(reason.code in (Code.PDB, Code.LAST_READY) for reason in blockers)
+        if needs_surge and isinstance(obstacle := pdbs.surge_of(pod), Reason):
+            found.append(obstacle)
+    if candidate.policy.obeys_eviction_times:
+        found += context.untimely(
+            [pod for pod in candidate.reschedulable if pod.deleted is None], candidate.verdict.node
+        )
+    return list(dict.fromkeys(found))
+
+
+def _is_a_wait(reason: Reason) -> bool:
+    """Whether the node can be unneeded meanwhile, so that it goes as soon as the wait is over."""
+    return reason.code is Code.AWAITS_COMPLETION or (reason.code is Code.OUTSIDE_WINDOW and reason.until is not None)
 
 
 def _blocking_reasons(
@@ -102,8 +137,8 @@ def _blocking_reasons(
         yield about_group(group.id, Code.ATOMIC_GROUP, "may only be removed as a whole, which ebbtide does not do")
     if not settings.scale_down_enabled:
         yield Reason(Code.SCALE_DOWN_OFF, "scale-down is switched off")
-    if eviction_rules.is_opted_out(node):
-        yield Reason(Code.OPTED_OUT, f"it is annotated {keys.SCALE_DOWN_DISABLED}=true")
+    if opt_out := eviction_rules.node_opt_out(node):
+        yield opt_out
     if not health.healthy:
         yield Reason(Code.CLUSTER_UNHEALTHY, f"{health.unready} of the cluster's {cluster_size} nodes are unready")
 
@@ -112,9 +147,12 @@ def _backoffs(node: Node, context: PlanContext) -> Iterator[tuple[float, Reason]
     """When each backoff of the node ends, or has ended."""
     if failed := context.in_flight.node_backoffs.get(node.uid):
         until = failed.last + backoff_seconds(context.settings, failed.count)
-        yield until, Reason(Code.BACKOFF, f"it is resting after {failed.count} failed deletion(s) in a row")
+        yield (
+            until,
+            Reason(Code.BACKOFF, f"it is in backoff after {failed.count} failed or cancelled deletion(s) in a row"),
+        )
     if until := context.previous.cancelled_until.get(node.uid, 0.0):
-        yield until, Reason(Code.BACKOFF, "it was given back a short while ago, because pods needed its room")
+        yield until, Reason(Code.BACKOFF, "it was given back a short while ago, because pods needed it")
 
 
 def _policy_reasons(
@@ -138,7 +176,7 @@ def _in_order(candidates: list[Candidate], statuses: NodeStatuses, context: Plan
         disruption_cost = 2 * part[0] / pods + part[1] / load + part[2] / largest
         return (
             candidate.policy.order,
-            bool(candidate.waits),
+            bool(candidate.waits or candidate.pods.jobs),
             candidate.verdict.needs_drain,
             # A node that takes no pods gives up no room by going.
             statuses[node.name] is NodeStatus.READY and not node.unschedulable,
@@ -147,11 +185,24 @@ def _in_order(candidates: list[Candidate], statuses: NodeStatuses, context: Plan
             # GPU nodes are the most expensive, and would otherwise be kept for the sake of pods that need no GPU.
             not gpu_resource(node, context.node_groups),
             _exceeds_a_pdb(candidate.pods.pdbs),
-            disruption_cost,
-            node.name,
+            round(disruption_cost, 12),
         )
 
-    return sorted(candidates, key=rank)
+    ranks = {candidate: rank(candidate) for candidate in candidates}
+    in_service = statuses.named(NodeStatus.READY, NodeStatus.ROLLING_BACK)
+    sizes = Counter(context.nodes[name].zone for name in in_service)
+    ties = groupby(sorted(candidates, key=ranks.__getitem__), key=ranks.__getitem__)
+    return [each for _, tied in ties for each in _largest_zone_first(list(tied), sizes, statuses)]
+
+
+def _largest_zone_first(tied: list[Candidate], sizes: Counter[str], statuses: NodeStatuses) -> list[Candidate]:
+    """Counts `sizes` down as if each node that can go did."""
+    size_when_reached = {}
+    for candidate in tied:
+        zone = candidate.verdict.node.zone
+        size_when_reached[candidate] = sizes[zone]
+        sizes[zone] -= not candidate.verdict.reasons and statuses[candidate.name] is NodeStatus.READY
+    return sorted(tied, key=lambda candidate: (-size_when_reached[candidate], candidate.name))
 
 
 def _exceeds_a_pdb(pdbs: list[Pdb]) -> bool:

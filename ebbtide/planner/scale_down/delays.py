@@ -6,7 +6,7 @@ from ebbtide.planner.context import PlanContext
 from ebbtide.planner.inputs import InFlight
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_status import option
-from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import ScaleUpPlan
 from ebbtide.planner.scale_down.candidates import Candidate
 from ebbtide.settings import Settings
@@ -47,6 +47,8 @@ def delays_of(
 ) -> Iterator[tuple[Reason, float | None]]:
     """Each thing that the node still waits for, with its end if that is known."""
     yield from ((reason, None) for reason in candidate.waits)
+    if candidate.is_tainted and (jobs := candidate.pods.jobs):
+        yield about(jobs[0], Code.WAITING_FOR_JOBS, f"is left to finish, as one of {len(jobs)} on the node"), None
     if context.in_flight.paused:
         yield Reason(Code.PAUSED, "scale-down is paused"), None
     if candidate.policy.unneeded_time is None:

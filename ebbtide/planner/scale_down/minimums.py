@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ebbtide.cluster.objects import Node
 from ebbtide.cluster.quantity import GIB
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.inputs import DeletionStage
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.reasons import Code, Reason, about_group
 
@@ -18,7 +19,8 @@ class Minimums:
         staying = statuses.named(*set(NodeStatus) - {NodeStatus.DRAINING, NodeStatus.DELETING})
         nodes = Counter(map(context.group_id, staying))
         # Once the cloud has been called, its target size may or may not show it. The count of nodes always does.
-        uncalled = Counter(each.group for each in context.in_flight.deletions if each.stage.is_cancellable)
+        stages = (DeletionStage.DRAINING, DeletionStage.DRAINING_EMPTY, DeletionStage.DRAINED)
+        uncalled = Counter(each.group for each in context.in_flight.deletions if each.stage in stages)
         self._spare_nodes = {
             group.id: min(nodes[group.id], group.target_size - uncalled[group.id]) - group.min_size
             for group in context.node_groups.by_id.values()

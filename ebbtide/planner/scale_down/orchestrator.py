@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_status import NodeStatus
 from ebbtide.planner.pdb import PdbTracker
-from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.reasons import PROTECTIONS, Code, Reason
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import PhaseResult, ScaleUpPlan, Verdict
 from ebbtide.planner.scale_down import admission, delays
@@ -48,8 +49,13 @@ def plan_scale_down(
     simulation: Simulation,
     pdbs: PdbTracker,
 ) -> ScaleDown:
-    """Completes the verdicts of `eligibility`, and charges the PDBs of the drains that start."""
+    """Completes the verdicts of `eligibility`, and charges the PDBs of the drains that start.
+
+    A node that waits for its Jobs and is no longer unneeded is added to the cancellations of `reserved`.
+    """
     result, candidates, previous = ScaleDown(eligibility.verdicts), eligibility.candidates, context.previous
+    for verdict in (each.verdict for each in candidates if each.verdict.node.uid in reserved.cancellations):
+        verdict.reasons.append(Reason(Code.ROLLING_BACK, reserved.cancellations[verdict.node.uid]))
     if not context.preview:
         _recheck_tight_fits(candidates, reserved, context, simulation)
     unmoved = simulation.checkpoint()
@@ -65,7 +71,8 @@ def plan_scale_down(
             result.recheck_at += [until] if until else []
     due = [candidate for candidate in unneeded if not candidate.verdict.reasons]
 
-    empty, drains = admission.within_limits(due, context, pdbs)
+    with_jobs = [candidate for candidate in due if candidate.pods.jobs]
+    empty, drains = admission.within_limits([each for each in due if not each.pods.jobs], context, pdbs)
     if drains or previous.deferred_pods:
         simulation.rollback(unmoved)
         result.undone = [candidate.verdict for candidate in unneeded]
@@ -78,7 +85,7 @@ def plan_scale_down(
     for pod in (pod for candidate in drains for pod in candidate.reschedulable):
         pdbs.charge(pod)
 
-    started = dict.fromkeys(empty + drains)
+    started = dict.fromkeys(empty + drains + with_jobs)
     result.start = [candidate.verdict for candidate in started]
     result.waiting = [c.verdict for c in due if c not in started and c.verdict.unneeded]
     for verdict in result.waiting:
@@ -88,7 +95,21 @@ def plan_scale_down(
     if len(result.unneeded_since) < len(since):
         # A node that turned out to stay has room, which changes what the other nodes can do.
         result.recheck_at.append(context.now + 0.1)
+    _cancel_needed_nodes(result.verdicts, reserved, context)
+    _note_protections(candidates, previous)
     return result
+
+
+def _cancel_needed_nodes(verdicts: dict[str, Verdict], reserved: Reservations, context: PlanContext) -> None:
+    for name in reserved.statuses.named(NodeStatus.AWAITING_JOBS):
+        if not verdicts[name].unneeded:
+            reserved.cancel(context, name, "; ".join(reason.with_code for reason in verdicts[name].reasons))
+
+
+def _note_protections(candidates: list[Candidate], previous: Memory) -> None:
+    for verdict in (candidate.verdict for candidate in candidates):
+        codes = {*previous.held_by.get(verdict.node.uid, ()), *(reason.code for reason in verdict.reasons)}
+        verdict.held_by = sorted(code for code in PROTECTIONS if code in codes) if codes else []
 
 
 def _recheck_tight_fits(

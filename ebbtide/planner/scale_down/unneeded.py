@@ -12,12 +12,13 @@ from ebbtide.cluster.objects import Pod
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
-from ebbtide.planner.reasons import Code, Reason, about
+from ebbtide.planner.reasons import Code, Reason, about, about_workload
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
 from ebbtide.planner.scale_down.minimums import Minimums
 from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions, deadlocks
 from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.zones import ZoneSpread
 
 # Saying which resource each node lacks takes a pass over the nodes, so a plan does it only this much.
 MOST_NODES_ITEMIZED = 50_000
@@ -52,6 +53,8 @@ class UnneededNodes:
         self._permanent = PermanentDisruptions(covered, reserved.evicting, pdbs)
         self._destinations = simulation.node_set(reserved.statuses.named(NodeStatus.READY))
         self._received: dict[str, list[Pod]] = defaultdict(list)
+        self._zones = ZoneSpread(context, simulation, reserved.evicting)
+        self._surging = {id(pod) for candidate in candidates for pod in candidate.pods.surges}
         self._itemized = self._failed_receivers = 0
 
     def choose(self) -> list[Candidate]:
@@ -91,8 +94,8 @@ class UnneededNodes:
         if self._wants_every_reason(candidate):
             checkpoint = self._simulation.checkpoint()
             self._simulation.taint(candidate.name)
-            candidate.verdict.moves, unplaced = self._simulation.move(candidate.reschedulable, self._destinations)
-            candidate.verdict.reasons += [self._no_place(pod, candidate.name) for pod in unplaced]
+            candidate.verdict.moves, objections = self._move(candidate.reschedulable, candidate.name, thorough=True)
+            candidate.verdict.reasons += objections or []
             self._simulation.rollback(checkpoint)
 
     def _try_removing(self, candidate: Candidate) -> None:
@@ -116,11 +119,11 @@ class UnneededNodes:
         simulation.taint(name)
         if received:
             pods = sorted(pods + received, key=self._context.sizes.of, reverse=True)
-        placed, unplaced = simulation.move(pods, self._destinations, give_up=not thorough, together=self._is_large)
-        stuck = [] if unplaced else deadlocks(pods, self._destinations, simulation, self._pdbs)
-        if unplaced or stuck:
-            verdict.reasons += [reason for pod, reason in stuck if pod.node_name == name]
-            verdict.reasons += [self._no_place(pod, name) for pod in unplaced if pod.node_name == name]
+        placed, objections = self._move(pods, name, thorough=thorough)
+        if objections is None and (stuck := deadlocks(pods, self._destinations, simulation, self._pdbs)):
+            objections = [reason for pod, reason in stuck if pod.node_name == name]
+        if objections is not None:
+            verdict.reasons += objections
             verdict.moves = [move for move in placed if thorough and move[0].node_name == name]
             simulation.rollback(checkpoint)
             return False
@@ -131,10 +134,38 @@ class UnneededNodes:
             origin.moves = [(pod, simulation.where(pod) or "") for pod, _ in origin.moves]
         return True
 
+    def _move(self, pods: list[Pod], name: str, *, thorough: bool) -> tuple[list[tuple[Pod, str]], list[Reason] | None]:
+        """Moves pods off a node. Returns where to and, if it fails, the reasons that concern the node's own pods."""
+        simulation, among = self._simulation, self._destinations
+        zone_counts = self._zones.counts_to_keep(pods)
+        # In a surge the old pod still runs while the new one is scheduled.
+        surging = [pod for pod in pods if id(pod) in self._surging] if self._surging else []
+        old = [Pod(name=pod.name, shape=pod.shape) for pod in surging]
+        for twin, pod in zip(old, surging, strict=True):
+            simulation.place(twin, pod.node_name)
+        checkpoint = simulation.checkpoint()
+        placed, unplaced = simulation.move(pods, among, give_up=not thorough, together=self._is_large)
+        if unplaced:
+            return placed, [self._no_place(pod, name) for pod in unplaced if pod.node_name == name]
+        if short := self._zones.short_of(zone_counts):
+            simulation.rollback(checkpoint)
+            placed, rest = self._zones.place_apart(pods, among, zone_counts)
+            others, unplaced = simulation.move(rest, among)
+            placed += others
+            if short := (short if unplaced else self._zones.short_of(zone_counts)):
+                what = "is spread over {} zones, and would have room in fewer"
+                return placed, [
+                    about_workload(each, Code.ZONE_SPREAD, what.format(zone_counts[each])) for each in short
+                ]
+        for twin in old:
+            simulation.unplace(twin)
+        return placed, None
+
     def _no_place(self, pod: Pod, name: str) -> Reason:
         self._itemized += len(self._context.nodes)
         others = self._destinations & ~self._simulation.node_set((name,))
         itemize = self._itemized <= MOST_NODES_ITEMIZED or name == self._context.explain
         refusals = self._simulation.refusals(pod, others, itemize=itemize)
         details = "; ".join(f"{complaint} ({count} node{'s' * (count > 1)})" for complaint, count in refusals.items())
-        return about(pod, Code.NO_PLACE, f"fits on no other node: {details or 'there is none in service'}")
+        when = " while it still runs, as its surge needs" if id(pod) in self._surging else ""
+        return about(pod, Code.NO_PLACE, f"fits on no other node{when}: {details or 'there is none in service'}")

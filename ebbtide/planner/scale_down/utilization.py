@@ -7,18 +7,30 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
-from ebbtide.cluster.objects import Node, Pdb, Pod, Shape
+from ebbtide.cluster import keys
+from ebbtide.cluster.objects import Deployment, Node, Pdb, Pod, Shape
 from ebbtide.planner import eviction_rules
+from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.eviction_rules import is_expendable, is_long_terminating, must_leave
 from ebbtide.planner.node_status import gpu_resource, option
-from ebbtide.planner.pdb import PdbTracker
 
 
 class NodePods:
     """The pods of one node, sorted by what removing the node would mean for them."""
 
-    __slots__ = ("cpu", "largest", "load", "maybe_blocking", "memory", "node", "pdbs", "reschedulable")
+    __slots__ = (
+        "cpu",
+        "jobs",
+        "largest",
+        "load",
+        "maybe_blocking",
+        "memory",
+        "node",
+        "pdbs",
+        "reschedulable",
+        "surges",
+    )
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -30,9 +42,12 @@ class NodePods:
         self.pdbs: list[Pdb] = []
         # The pods that must leave, and whose eviction something may forbid.
         self.maybe_blocking: list[Pod] = []
+        # The pods that are left to finish, and those of `reschedulable` that surge.
+        self.jobs: list[Pod] = []
+        self.surges: list[Pod] = []
 
 
-def sort_pods(nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs: PdbTracker) -> dict[str, NodePods]:
+def sort_pods(nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs: Budgets) -> dict[str, NodePods]:
     by_node = {node.name: NodePods(node) for node in nodes}
     by_shape: dict[Shape, list[Pod]] = defaultdict(list)
     for pod in pods:
@@ -45,13 +60,13 @@ def sort_pods(nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs
     return by_node
 
 
-def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanContext, pdbs: PdbTracker) -> None:
+def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanContext, pdbs: Budgets) -> None:
     snapshot, settings, now, shape = context.snapshot, context.settings, context.now, pods[0].shape
     size, covering = context.sizes[shape], pdbs.covering(shape)[:1]
     requests = {} if is_expendable(pods[0], settings) else shape.requests
     cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)
     # The answers for the last pod hold for the next if both are running and Ready, with the same annotations.
-    annotations, leaves, moves, is_evictable = None, False, False, False
+    annotations, is_job, leaves, moves, surges, is_evictable = None, False, False, False, False, False
     for pod in pods:
         own = by_node[pod.node_name]
         is_ordinary = pod.ready and pod.deleted is None and pod.phase == "Running"
@@ -61,16 +76,22 @@ def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanConte
         if not is_ordinary or pod.annotations != annotations:
             annotations = pod.annotations if is_ordinary else None
             leaves = must_leave(pod, own.node, settings, now)
-            moves = leaves and eviction_rules.needs_rescheduling(pod, snapshot)
+            is_job = leaves and not shape.unreadable and eviction_rules.is_awaited_job(pod, settings)
+            moves = leaves and not is_job and eviction_rules.needs_rescheduling(pod, snapshot)
             moves = moves and not eviction_rules.awaits_completion(pod) and not shape.unreadable
-            # Whether a kube-system pod may move depends on its age.
-            is_evictable = moves and is_ordinary and shape.namespace != "kube-system"
+            surges = moves and isinstance(pdbs.surge_of(pod), Deployment)
+            depends_on_age = shape.namespace == "kube-system" or keys.DO_NOT_DISRUPT in pod.annotations
+            is_evictable = moves and is_ordinary and not depends_on_age
             is_evictable = is_evictable and not eviction_rules.blockers(pod, snapshot, pdbs, settings, now)
         if moves:
             own.reschedulable.append(pod)
             own.largest, own.load = own.largest or size, own.load + size
             own.pdbs += covering
-        if leaves and not is_evictable:
+        if surges:
+            own.surges.append(pod)
+        if is_job:
+            own.jobs.append(pod)
+        elif leaves and not is_evictable:
             own.maybe_blocking.append(pod)
 
 

@@ -106,12 +106,12 @@ def test_a_node_that_awaits_a_pod_is_unneeded_and_does_not_start():
     ],
 )
 def test_drain_slots(stage, drains):
-    items = [node("old"), node("empty"), haven(), *map(node, "abc"), *(pod(f"web-{n}", n) for n in "abc")]
+    items = [node("old"), node("empty"), haven(), *map(node, "abc"), *(pod(f"{n}-1", n) for n in "abc")]
     outcome = live(items, in_flight=InFlight([deletion("old", stage)]), max_drain_parallelism=2)
     assert ("empty" in outcome.started, len(outcome.started) - 1, len(outcome.waiting)) == (True, drains, 3 - drains)
 
 
-@pytest.mark.parametrize("stage", DeletionStage)
+@pytest.mark.parametrize("stage", [stage for stage in DeletionStage if stage is not DeletionStage.AWAITING_JOBS])
 def test_deletion_slots_go_to_empty_nodes_first(stage):
     items = [node("old"), node("a"), pod("web-1", "a"), node("empty"), haven()]
     outcome = live(items, in_flight=InFlight([deletion("old", stage)]), max_scale_down_parallelism=2)

@@ -132,6 +132,7 @@ def consolidate(seed, sizes, count=40, slots=100):
     for _ in range(30):
         cluster = Snapshot(nodes, list(homes.values()))
         flags = {"scale_down_utilization_threshold": 0.95, "max_drain_parallelism": slots}
+        flags["default_max_unavailable"] = "100%"
         outcome = live(cluster, memory=memory, in_flight=draining(*tainted), max_scale_down_parallelism=slots, **flags)
         memory, tainted = outcome.memory, (tainted | outcome.started) - set(outcome.plan.cancellations)
         evicted = [each for each in homes.values() if each.node_name in tainted and each.name not in held(outcome)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.settings import Settings
-from models.states import Phase
+from models.states import TAKEN_EFFECT, EvictionState, Phase
 from models.tables import Deletion, Eviction
 from workers.engine.claims import Claim
 from workers.scale_down.results import Change
@@ -22,6 +22,19 @@ class Drain(LiveNode):
     records: dict[str, Eviction]
     # UIDs of the pods whose evictions the loop has deferred.
     deferred: set[str]
+
+    @property
+    def began_at(self) -> float:
+        """When the node was tainted or, if it has waited for its Jobs, when it got its slots."""
+        return self.row.resumed_at or self.row.state_since
+
+    @property
+    def has_lost_pods(self) -> bool:
+        return any(each.state in (EvictionState.REQUESTED, EvictionState.EVICTED) for each in self.records.values())
+
+    def unevicted(self, pods: Iterable[Pod]) -> list[Pod]:
+        taken = {uid for uid, record in self.records.items() if record.state in TAKEN_EFFECT}
+        return [pod for pod in pods if pod.deleted is None and pod.uid not in taken]
 
 
 @dataclass(frozen=True)
@@ -45,5 +58,7 @@ class DrainStage:
     # Its share of the drain's deadline.
     limit: Callable[[Settings], float]
     run: Callable[[Claim[Deletion], list[Drain]], Answers] = lambda *_: ()
+    # It runs again, however far the drain had come, for as long as the node has a pod that must leave.
+    repeats: bool = False
     # For what the database alone can answer. It is asked before any node is read, which spares the API server.
     run_before_reads: Callable[[Claim[Deletion], list[Deletion]], Answers] = lambda *_: ()

@@ -3,13 +3,16 @@
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.eviction_rules import STOP_SLACK_SECONDS, eviction_rank
+from ebbtide.planner.reasons import Code, Reason
 from ebbtide.settings import Settings
+from ebbtide.settings.spellings import format_duration
 from models import evictions
 from models.states import TAKEN_EFFECT, EvictionReason, EvictionState, Phase
-from models.tables import Deletion
+from models.tables import Deletion, Eviction
 from workers import eviction
 from workers.engine.claims import Claim
 from workers.engine.queues import Task
+from workers.protection import Protection
 from workers.scale_down import results
 from workers.scale_down.drain import timeouts
 from workers.scale_down.drain.base import Answers, Drain, Wait
@@ -20,9 +23,12 @@ def evict_workloads(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
     settings, occupied = claim.settings, []
     for drain in (drain for drain in drains if drain.remaining):
         tier = timeouts.lowest_tier(drain.remaining, settings)
-        occupied.append((drain, *split_deferred(tier, drain.deferred, claim.at - drain.row.state_since, settings)))
-    eviction.send_in_order(claim, [_to_send(claim, drain, due, EvictionReason.DRAIN) for drain, due, _ in occupied])
-    return [(each.row, _after_evictions(each, due, later, settings, claim.now())) for each, due, later in occupied]
+        occupied.append((drain, *split_deferred(tier, drain.deferred, claim.at - drain.began_at, settings)))
+    protection = Protection(claim, [pod for drain, due, _ in occupied for pod in drain.unevicted(due)])
+    ranks = [_to_send(claim, drain, due, EvictionReason.DRAIN) for drain, due, _ in occupied]
+    eviction.send_in_order(claim, ranks, protection)
+    held, now = protection.held, claim.now()
+    return [(each.row, _after_evictions(each, due, later, held, settings, now)) for each, due, later in occupied]
 
 
 def split_deferred(
@@ -63,24 +69,28 @@ def _is_evictable_daemon(pod: Pod, row: Deletion, settings: Settings) -> bool:
 
 
 def _to_send(claim: Claim[Deletion], drain: Drain, pods: list[Pod], reason: EvictionReason) -> eviction.Ranks:
-    """Gives each pod a record, which is stored once its eviction is first sent."""
-    row, due = drain.row, []
-    for pod in (pod for pod in pods if pod.deleted is None):
-        if (record := drain.records.get(pod.uid)) is None:
-            grace = timeouts.grace_seconds(pod, claim.settings)
-            record = drain.records[pod.uid] = evictions.describe(pod, row.node_group, reason, grace, claim.now())
-            record.deletion_id = row.id
-            if grace < pod.shape.grace_seconds:
-                record.detail = f"its grace period of {pod.shape.grace_seconds} s was cut to {grace} s"
-        if record.state not in TAKEN_EFFECT:
-            due.append((pod, record))
-    return eviction.by_rank(row.id, due)
+    return eviction.by_rank(
+        drain.row.id, [(pod, record_of(claim, drain, pod, reason)) for pod in drain.unevicted(pods)]
+    )
 
 
-def _after_evictions(drain: Drain, due: list[Pod], later: list[Pod], settings: Settings, now: float) -> results.Change:
+def record_of(claim: Claim[Deletion], drain: Drain, pod: Pod, reason: EvictionReason) -> Eviction:
+    """A new record is stored once its eviction is first sent or held back, or its surge begins."""
+    if (record := drain.records.get(pod.uid)) is None:
+        grace = timeouts.grace_seconds(pod, claim.settings)
+        record = drain.records[pod.uid] = evictions.describe(pod, drain.row.node_group, reason, grace, claim.now())
+        record.deletion_id = drain.row.id
+        if grace < pod.shape.grace_seconds:
+            record.detail = f"its grace period of {pod.shape.grace_seconds} s was cut to {grace} s"
+    return record
+
+
+def _after_evictions(
+    drain: Drain, due: list[Pod], later: list[Pod], held: dict[str, Reason], settings: Settings, now: float
+) -> results.Change:
     since = drain.row.phase_since if drain.row.phase is Phase.EVICTIONS else now
     refused, stopping = [], []
-    for pod in due:
+    for pod in (pod for pod in due if pod.uid not in held):
         record = drain.records.get(pod.uid)
         if record and pod.deleted is None and record.state not in TAKEN_EFFECT:
             refused.append(record)
@@ -96,6 +106,8 @@ def _after_evictions(drain: Drain, due: list[Pod], later: list[Pod], settings: S
             return results.fail(Task.DRAIN, f"pod {pod.key} had not stopped after {allowed} s{held_by}")
     # The loop's watch brings the next step forward, so these polls are only a fallback.
     pause = results.poll_seconds(now - since, 5.0, 10.0)
+    if not refused and (own := {pod.uid: held[pod.uid] for pod in due if pod.uid in held}):
+        return _while_held(drain, own, settings, now)
     if later and not refused:
         return results.wait(pause, f"larger pods to land before {later[0].key} is evicted", Phase.EVICTIONS)
     if not refused:
@@ -106,3 +118,17 @@ def _after_evictions(drain: Drain, due: list[Pod], later: list[Pod], settings: S
     if first.attempts and first.error and left <= 0:
         return results.fail(Task.DRAIN, f"gave up evicting {why}", first.attempts)
     return results.wait(min(pause, max(left, 0.2)), f"the eviction of {why}", Phase.EVICTIONS)
+
+
+def _while_held(drain: Drain, held: dict[str, Reason], settings: Settings, now: float) -> results.Change:
+    """The limit is on one wait, so a node with many replicas of a slow workload gets it for each of them."""
+    # No replacement pod is on its way that would end such a wait.
+    lasting = [reason for reason in held.values() if reason.code not in (Code.WAITING_FOR_REPLICAS, Code.SURGE)]
+    if lasting and not drain.has_lost_pods:
+        return results.abort(lasting[0].with_code)
+    uid = min(held, key=lambda uid: drain.records[uid].created_at)
+    waited = now - max(drain.records[uid].created_at, *(each.evicted_at or 0 for each in drain.records.values()))
+    if (left := settings.max_pod_startup_time - waited) <= 0:
+        limit = format_duration(settings.max_pod_startup_time)
+        return results.fail(Task.DRAIN, f"gave up after {limit} of {held[uid].with_code}")
+    return results.wait(min(results.poll_seconds(waited, 2.0, 10.0), left), held[uid].with_code, Phase.EVICTIONS)

@@ -6,14 +6,17 @@ from sqlalchemy import func, select
 
 from ebbtide.cluster import api, keys, kinds
 from ebbtide.cluster.wire.shapes import decode_shape
-from ebbtide.planner.evicted_pods import CLOCK_SLACK_SECONDS
+from ebbtide.planner.eviction_rules import is_awaited_job
+from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
+from ebbtide.planner.reasons import Code
 from ebbtide.settings import Settings
+from ebbtide.settings.spellings import format_duration
 from models.database import Transaction
 from models.states import EvictionReason, Phase, State
 from models.tables import Deletion, MarkChange
 from workers.engine.claims import Claim
 from workers.scale_down import results
-from workers.scale_down.drain import evictions, timeouts
+from workers.scale_down.drain import evictions, surge, timeouts
 from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
 
 _SLOW_LOOP_SECONDS = 10.0
@@ -26,9 +29,9 @@ def await_taints(claim: Claim[Deletion], rows: list[Deletion]) -> Answers:
         with claim.runtime.database.read() as tx:
             unseen_since = oldest_plan_with_unseen_taints(tx, delay)
     for row in rows:
-        if (left := row.state_since + delay - claim.at) > 0:
+        if (left := (row.resumed_at or row.state_since) + delay - claim.at) > 0:
             yield row, results.wait(left, "the delay after the taint")
-        elif row.needs_drain and unseen_since is not None and unseen_since <= row.created_at:
+        elif row.needs_drain and unseen_since is not None and unseen_since <= (row.resumed_at or row.created_at):
             pause = results.poll_seconds(-left, 0.2, 2.0)
             yield row, results.wait(pause, "the taints on the other nodes of its plan")
 
@@ -40,6 +43,29 @@ def oldest_plan_with_unseen_taints(tx: Transaction, delay: float) -> float | Non
     soft = select(func.min(MarkChange.created_at)).where(MarkChange.urgent)
     times = [tx.session.scalar(hard.where(Deletion.finished_at.is_(None))), tx.session.scalar(soft)]
     return min((time for time in times if time is not None), default=None)
+
+
+def await_jobs(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
+    """It is the loop that ends this wait, since the node then needs slots and a fresh plan for its other pods."""
+    limit = claim.settings.wait_for_jobs
+    for drain in drains:
+        row, waited = drain.row, claim.now() - drain.row.state_since
+        jobs = [pod for pod in drain.remaining if is_awaited_job(pod, claim.settings)]
+        if not row.awaits_jobs and (not jobs or drain.records):
+            continue
+        what = f"{len(jobs)} pod(s) to finish, such as {jobs[0].key}" if jobs else "the loop to let its drain start"
+        if waited >= limit:
+            why = f"{Code.WAITING_FOR_JOBS}: gave up after waiting {format_duration(limit)} for {what}"
+            yield row, results.abort_with_backoff(why)
+        else:
+            claim.also(row, _give_up_slots)
+            pause = min(results.poll_seconds(waited, 2.0, 15.0), limit - waited)
+            yield row, results.wait(pause, f"{Code.WAITING_FOR_JOBS}: {what}", Phase.JOBS)
+
+
+def _give_up_slots(_: Transaction, row: Deletion) -> None:
+    """A Job's pod may have landed between the plan and the taint."""
+    row.awaits_jobs = True
 
 
 def await_replacement_pods(_: Claim[Deletion], drains: list[Drain]) -> Answers:
@@ -80,7 +106,9 @@ def await_delay_annotations(_: Claim[Deletion], drains: list[Drain]) -> Answers:
 
 DRAIN_STAGES = (
     DrainStage(Phase.DELAY, lambda s: s.node_delete_delay_after_taint, run_before_reads=await_taints),
-    DrainStage(Phase.EVICTIONS, timeouts.eviction_seconds, evictions.evict_workloads),
+    DrainStage(Phase.JOBS, lambda s: s.wait_for_jobs, await_jobs, repeats=True),
+    DrainStage(Phase.SURGE, lambda s: s.max_surge_time, surge.surge, repeats=True),
+    DrainStage(Phase.EVICTIONS, timeouts.eviction_seconds, evictions.evict_workloads, repeats=True),
     # Time for a whole loop to run, even if only beat starts it and the last one has just begun.
     DrainStage(Phase.REPLACEMENT_PODS, lambda s: 2 * s.scan_interval + _SLOW_LOOP_SECONDS, await_replacement_pods),
     # Before the DaemonSet pods, because it takes a DaemonSet's CSI driver to unmount a volume.
@@ -91,5 +119,5 @@ DRAIN_STAGES = (
 
 
 def longest_drain(settings: Settings) -> float:
-    """A drain that takes longer is rolled back."""
+    """A drain that takes longer is rolled back. The time starts over at each eviction that had to wait its turn."""
     return sum(stage.limit(settings) for stage in DRAIN_STAGES)

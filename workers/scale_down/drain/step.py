@@ -8,7 +8,9 @@ from sqlalchemy import select
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
-from ebbtide.planner.eviction_rules import must_leave
+from ebbtide.planner.disruption import POLICIES, known_reason
+from ebbtide.planner.eviction_rules import awaits_completion, is_awaited_job, must_leave, pod_opt_out
+from ebbtide.planner.eviction_times import window_objection
 from ebbtide.settings import Settings
 from models import deletions, evictions, loops
 from models.database import Transaction
@@ -21,6 +23,7 @@ from workers.scale_down import batcher, results, validation
 from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
 from workers.scale_down.drain.stages import DRAIN_STAGES, longest_drain
 from workers.scale_down.validation import LiveNode
+from workers.workload_reads import read_namespaces
 
 _POSITIONS = {stage.phase: position for position, stage in enumerate(DRAIN_STAGES)}
 
@@ -38,18 +41,37 @@ def drain(claim: Claim[Deletion]) -> None:
             rows = [row for row in claim.undecided() if row.phase is stage.phase]
             _apply(claim, stage, stage.run_before_reads(claim, rows))
         drains = _read_and_check(claim)
+        _check_windows(claim, list(drains.values()))
         for stage in DRAIN_STAGES:
             due = [drains[row.id] for row in claim.undecided() if not _is_past(drains[row.id], stage)]
             _apply(claim, stage, stage.run(claim, due) if due else ())
+        for each in drains.values():
+            if any((r.held_by or r.surged_at) and (r.evicted_at or 0) >= claim.at for r in each.records.values()):
+                claim.also(each.row, partial(_renew_deadline, claim.settings))
         intake = batcher.Intake(claim.runtime, claim.settings)
         for row in claim.undecided():
             claim.then(row, intake.add)
 
 
 def _is_past(drain: Drain, stage: DrainStage) -> bool:
-    """A pod that must leave sends a drain back to the evictions, however far it had come."""
-    is_needed_again = stage.phase is Phase.EVICTIONS and bool(drain.remaining)
+    is_needed_again = stage.repeats and bool(drain.remaining)
     return _POSITIONS[drain.row.phase or Phase.DELAY] > _POSITIONS[stage.phase] and not is_needed_again
+
+
+def _renew_deadline(settings: Settings, tx: Transaction, row: Deletion) -> None:
+    if row.state is State.DRAINING:
+        row.deadline_at = tx.now + longest_drain(settings)
+
+
+def _check_windows(claim: Claim[Deletion], drains: list[Drain]) -> None:
+    """Until its first eviction. A drain that has begun goes on, since stopping would waste its evictions."""
+    bound = [each for each in drains if POLICIES[known_reason(each.row.reason)].obeys_eviction_times]
+    unbegun = [each for each in bound if each.remaining and not each.has_lost_pods and not each.row.awaits_jobs]
+    namespaces = read_namespaces(claim) if unbegun else {}
+    for drain in unbegun:
+        pods = [pod for pod in drain.unevicted(drain.remaining) if not is_awaited_job(pod, claim.settings)]
+        if closed := window_objection(pods, drain.node, namespaces, claim.settings, claim.now()):
+            claim.then(drain.row, results.abort(closed.with_code))
 
 
 def _apply(claim: Claim[Deletion], stage: DrainStage, answers: Answers) -> None:
@@ -76,7 +98,9 @@ def _read_and_check(claim: Claim[Deletion]) -> dict[int, Drain]:
         row, own = live.row, records[live.row.id]
         claim.finally_record(partial(_settle, live.pods, list(own.values())))
         remaining = _remaining(live, own, claim.settings, claim.now())
-        if objection := next(filter(None, (_pod_objection(row, pod) for pod in remaining)), ""):
+        # The loop checks the pods of a node that waits for its Jobs, and plans their moves afresh.
+        objections = (_pod_objection(claim, row, pod, own) for pod in remaining if not row.awaits_jobs)
+        if objection := next(filter(None, objections), ""):
             claim.then(row, results.abort(objection))
         else:
             drains[row.id] = Drain(row, live.node, live.pods, live.unbound, remaining, own, deferred)
@@ -108,17 +132,23 @@ def _remaining(live: LiveNode, records: dict[str, Eviction], settings: Settings,
     return [pod for pod in live.pods if must_leave(pod, live.node, settings, now) or is_awaited(pod)]
 
 
-def _pod_objection(row: Deletion, pod: Pod) -> str:
+def _pod_objection(claim: Claim[Deletion], row: Deletion, pod: Pod, records: dict[str, Eviction]) -> str:
     """It ignores PDBs, which other drains use up for a while; the Eviction API enforces those."""
     safe_to_evict = pod.annotations.get(keys.SAFE_TO_EVICT)
     if pod.shape.unreadable:
         return f"pod {pod.key} cannot be read: {pod.shape.unreadable}"
     if pod.deleted is not None:
         return ""
+    if is_awaited_job(pod, claim.settings):
+        return f"pod {pod.key} is to be left to finish, but the drain has begun" if records else ""
     if pod.uid not in row.moves:
         return f"pod {pod.key} arrived after the plan was made"
-    if safe_to_evict in ("false", "on-completion"):
-        return f"pod {pod.key} is now annotated safe-to-evict={safe_to_evict}"
+    if awaits_completion(pod):
+        return f"pod {pod.key} is now annotated safe-to-evict=on-completion"
+    if opt_out := pod_opt_out(pod, claim.now()):
+        return opt_out.with_code
+    if pod.shape.detached_from and not (pod.uid in records and records[pod.uid].surged_at):
+        return f"pod {pod.key} is still detached for an earlier surge"
     if pod.shape.owner is None and safe_to_evict != "true":
         return f"pod {pod.key} no longer has a controller"
     return ""

@@ -42,4 +42,4 @@ def termination_seconds(settings: Settings) -> float:
 
 def eviction_seconds(settings: Settings) -> float:
     retries = len(_tiers(settings)) * settings.max_pod_eviction_time
-    return deferral_seconds(settings) + retries + termination_seconds(settings)
+    return deferral_seconds(settings) + retries + settings.max_pod_startup_time + termination_seconds(settings)

@@ -59,6 +59,7 @@
 {{- $value := "" }}
 {{- range include "ebbtide.flags" (first .) | fromYamlArray }}
 {{- if hasPrefix $prefix . }}{{ $value = trimPrefix $prefix . }}{{ end }}
+{{- if eq (printf "%s=" .) $prefix }}{{ $value = "true" }}{{ end }}
 {{- end }}
 {{- $value }}
 {{- end }}

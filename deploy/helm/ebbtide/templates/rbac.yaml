@@ -23,7 +23,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers]
     verbs: [list, watch]
-  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
@@ -34,6 +34,10 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  {{- $surge := include "ebbtide.flag" (list . "surge-before-eviction") }}
+  {{- if or .Values.rbac.surge (and $surge (not (has $surge $off))) }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if and (eq .Values.cloudProvider "clusterapi") (not (include "ebbtide.flag" (list . "cloud-config"))) }}
   - apiGroups: [cluster.x-k8s.io]

@@ -1,0 +1,168 @@
+"""How many of a workload's replicas are Ready, and how many are not because of ebbtide. Workers use this too.
+
+No object says which pod replaces which. So while a workload has open evictions, each of its pods that is missing, or
+is unready and was not before, is put down to one of them. That needs no agreement between clocks.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ebbtide.cluster.objects import Controller, Pod, Shape
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.inputs import OpenEviction
+from ebbtide.planner.reasons import Code, Reason, about, about_workload, workload_of
+from ebbtide.settings import Settings
+from ebbtide.settings.spellings import count_or_percentage
+
+# For this long after an eviction its replacement pod is expected, even if the controller seems to have enough pods.
+_CREATION_SECONDS = 10.0
+
+
+def controller_of(shape: Shape, snapshot: Snapshot) -> Controller | None:
+    owner = shape.owner
+    return snapshot.controllers.get(owner.kind, {}).get(f"{shape.namespace}/{owner.name}") if owner else None
+
+
+def has_replicas(shape: Shape) -> bool:
+    return shape.owner is not None and shape.owner.kind != "Job" and not (shape.is_daemon or shape.is_mirror)
+
+
+def has_default_budget(settings: Settings) -> bool:
+    return count_or_percentage(settings.default_max_unavailable) != (100, True)
+
+
+@dataclass
+class Availability:
+    """One workload's replicas. Pods that are terminating, detached or being evicted count as gone."""
+
+    name: str
+    replicas: int
+    # What --default-max-unavailable comes to.
+    max_unavailable: int
+    ready: int
+    # Those that are missing or unready because of the open evictions.
+    unavailable: int
+    open_evictions: list[OpenEviction]
+    # What a further eviction records; see `OpenEviction`.
+    pod_count: int
+    already_unready: frozenset[str]
+    # Pods that still exist, and count as gone.
+    leaving: int = 0
+
+    @property
+    def surging(self) -> int:
+        return sum(each.is_surge for each in self.open_evictions)
+
+    def allowed(self, *, by_default_budget: bool) -> int:
+        """How many Ready pods may be evicted now."""
+        spare = self.ready - (self.replicas > 1)
+        return max(min(spare, self.max_unavailable - self.unavailable) if by_default_budget else spare, 0)
+
+    def objection(self, pod: Pod, *, by_default_budget: bool) -> Reason | None:
+        if not pod.ready or self.replicas <= 1 or self.allowed(by_default_budget=by_default_budget):
+            return None
+        if not self.unavailable:
+            return about(pod, Code.LAST_READY, f"is the only Ready one of the {self.replicas} replicas of {self.name}")
+        what = f"has {self.unavailable} of its {self.replicas} replicas not yet Ready after an eviction"
+        return about_workload(self.name, Code.WAITING_FOR_REPLICAS, what)
+
+    def charge(self, pod: Pod, eviction: OpenEviction) -> None:
+        """Counts an eviction that is about to be sent."""
+        self.open_evictions.append(eviction)
+        self.ready -= pod.ready
+        self.unavailable += pod.ready or pod.uid in self.already_unready
+
+
+class Workloads:
+    """Works out the availability of a snapshot's workloads, each when it is first asked for."""
+
+    def __init__(self, snapshot: Snapshot, evictions: Iterable[OpenEviction], settings: Settings, now: float) -> None:
+        self._snapshot, self._settings, self._now = snapshot, settings, now
+        self._evictions: dict[str, list[OpenEviction]] = defaultdict(list)
+        for eviction in sorted(evictions, key=lambda each: each.at):
+            self._evictions[eviction.workload].append(eviction)
+        self._found: dict[str, Availability] = {}
+
+    def of(self, shape: Shape) -> Availability | None:
+        if not has_replicas(shape):
+            return None
+        if (name := workload_of(shape)) not in self._found:
+            self._found[name] = self.assess(name)
+        return self._found[name]
+
+    def pods_of(self, name: str) -> list[Pod]:
+        """The unfinished ones."""
+        return [pod for shape in self._shapes.get(name, ()) for pod in self.by_shape[shape]]
+
+    def detached_pods(self) -> list[Pod]:
+        return [pod for shape, pods in self.by_shape.items() if shape.detached_from for pod in pods if not pod.deleted]
+
+    def assess(self, name: str, min_ready_seconds: float = 0.0) -> Availability:
+        pods, evictions = self.pods_of(name), list(self._evictions.get(name, ()))
+        evicted = {each.pod_uid for each in evictions}
+        live = [pod for pod in pods if pod.deleted is None and pod.uid not in evicted and not pod.shape.detached_from]
+        unready = [pod.uid for pod in live if not pod.ready]
+        if min_ready_seconds:
+            unready += [pod.uid for pod in live if pod.ready and self._now < pod.ready_since + min_ready_seconds]
+        already = frozenset(unready)
+        if evictions:
+            already &= frozenset().union(*(each.already_unready for each in evictions))
+        replicas = self._replicas(name)
+        count = max([len(live), *(self._expected_pods(each, replicas) for each in evictions)])
+        replicas = count if replicas is None else replicas
+        amount, is_share = count_or_percentage(self._settings.default_max_unavailable)
+        most = amount * replicas // 100 if is_share else amount
+        return Availability(
+            name=name,
+            replicas=replicas,
+            max_unavailable=1 if name.startswith("StatefulSet ") else max(most, 1),
+            ready=len(live) - len(unready),
+            unavailable=min(len(unready) - len(already) + count - len(live), len(evictions)),
+            open_evictions=evictions,
+            pod_count=count,
+            already_unready=already,
+            leaving=len(pods) - len(live),
+        )
+
+    def replaced(self) -> list[int]:
+        """The IDs of the open evictions that no longer explain an unavailable replica."""
+        found = []
+        for name, evictions in self._evictions.items():
+            running = {pod.uid for pod in self.pods_of(name) if pod.deleted is None}
+            found += [each.id for each in evictions if each.is_abandoned and each.pod_uid in running]
+            done = [each.id for each in evictions if each.pod_uid not in running]
+            found += done[: len(evictions) - self.assess(name).unavailable]
+        return found
+
+    @cached_property
+    def by_shape(self) -> dict[Shape, list[Pod]]:
+        """The unfinished pods."""
+        by_shape: dict[Shape, list[Pod]] = defaultdict(list)
+        for pod in self._snapshot.pods:
+            if pod.phase not in ("Succeeded", "Failed"):
+                by_shape[pod.shape].append(pod)
+        return by_shape
+
+    @cached_property
+    def _shapes(self) -> dict[str, list[Shape]]:
+        shapes: dict[str, list[Shape]] = defaultdict(list)
+        for shape in self.by_shape:
+            shapes[workload_of(shape)].append(shape)
+        return shapes
+
+    def _replicas(self, name: str) -> int | None:
+        """None if no controller that has been read says how many."""
+        found = (controller_of(shape, self._snapshot) for shape in self._shapes.get(name, ()))
+        controllers = {each.name: each for each in found if each and each.replicas is not None}.values()
+        if desired := [each.deployment_replicas for each in controllers if each.deployment_replicas and each.replicas]:
+            return max(desired)
+        return sum(each.replicas or 0 for each in controllers) if controllers else None
+
+    def _expected_pods(self, eviction: OpenEviction, replicas: int | None) -> int:
+        """The workload may have been scaled down since. If its controller is unknown, only time can tell."""
+        age = self._now - eviction.at
+        if replicas is None:
+            return eviction.pod_count if age < self._settings.max_pod_startup_time else 0
+        return eviction.pod_count if age < _CREATION_SECONDS else min(eviction.pod_count, replicas)

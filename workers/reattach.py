@@ -1,0 +1,56 @@
+"""Undoes surges, so that no pod is left without its controller. A rollback does that, and so does clearing marks."""
+
+import logging
+from collections.abc import Callable
+
+from sqlalchemy import select
+
+from ebbtide.cluster import api, keys, kinds, marks
+from ebbtide.cluster.client import ApiError
+from ebbtide.cluster.objects import Pod
+from models import evictions
+from models.states import EvictionReason, EvictionState
+from models.tables import Eviction
+from workers.engine.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+
+def detached_pods(runtime: Runtime) -> list[Pod]:
+    """Of the whole cluster, with every change that was made before this call."""
+    pods: list[Pod] = api.list_all(runtime.client, kinds.POD, labels=keys.DETACHED)
+    return [pod for pod in pods if pod.shape.detached_from and pod.deleted is None]
+
+
+def reattach(runtime: Runtime, pod: Pod, group: str, before_send: Callable[[], None]) -> None:
+    """Hands the pod back to its ReplicaSet. If a rollout or a person has retired that meanwhile, evicts the pod."""
+    shape, client = pod.shape, runtime.client
+    if not (shape.owner and shape.detached_from):
+        return
+    found = api.cached_list(client, kinds.REPLICA_SET, shape.namespace, name=shape.owner.name)
+    if not (found and found[0].replicas != 0):
+        refusal = _evict(runtime, pod, group, before_send)
+        if not refusal:
+            return
+        if not found:
+            raise ApiError(f"pod {pod.key} has no ReplicaSet to go back to, and can't be evicted: {refusal}")
+    api.patch_pod(client, pod, marks.reattaching(pod, shape.detached_from), before_send)
+    log.info("undid the surge of %s", pod.key, extra={"node": pod.node_name, "group": group})
+
+
+def _evict(runtime: Runtime, pod: Pod, group: str, before_send: Callable[[], None]) -> str:
+    """Returns the refusal, if any. Like the rest of a rollback, it goes ahead while ebbtide is paused."""
+    with runtime.database.write() as tx:
+        own = select(Eviction).where(Eviction.pod_uid == pod.uid, ~Eviction.dry_run).order_by(Eviction.id.desc())
+        row = tx.session.scalar(own.limit(1))
+        tx.session.add(
+            row := row or evictions.describe(pod, group, EvictionReason.DRAIN, pod.shape.grace_seconds, tx.now)
+        )
+        row.attempts, row.detail = row.attempts + 1, "its surge can't be undone, as its ReplicaSet wants no pods"
+        evictions.move(tx, row, EvictionState.REQUESTED)
+    reply = api.evict(runtime.client, row.namespace, row.pod_name, row.pod_uid, row.grace_seconds, before_send)
+    with runtime.database.write() as tx:
+        tx.session.add(row)
+        row.error = reply.message
+        evictions.move(tx, row, evictions.STATE_AFTER[reply.answer])
+    return reply.message if row.state in (EvictionState.REFUSED, EvictionState.REQUESTED) else ""
