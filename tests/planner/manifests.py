@@ -90,6 +90,19 @@ def replica_set(name, replicas):
     return manifest("ReplicaSet", name, {"namespace": "shop"}, spec={"replicas": replicas})
 
 
+def deployment(name, *nodes, annotations=None, spec=None, status=None, digest="v1", **options):
+    """A Deployment, its ReplicaSet, and the pods `name`-0 and so on, one on each node. `options` go to `pod`."""
+    owners = [{"kind": "ReplicaSet", "name": f"{name}-{digest}", "uid": digest, "controller": True}]
+    labels = {"app": name, "pod-template-hash": digest}
+    meta = {"labels": labels, "ownerReferences": owners, "annotations": annotations or {}}
+    spec = {"replicas": len(nodes), **(spec or {})}
+    return [
+        manifest("Deployment", name, {"namespace": "shop"}, spec=spec, status=status or {}),
+        replica_set(f"{name}-{digest}", len(nodes)),
+        *(pod(f"{name}-{number}", on, meta=meta, **options) for number, on in enumerate(nodes)),
+    ]
+
+
 def term(app, key=HOSTNAME, **extra):
     return {"labelSelector": of_app(app), "topologyKey": key, **extra}
 
