@@ -77,7 +77,7 @@ def hold(tx: Transaction, row: Eviction, reason: Reason) -> None:
 
 def begin_waiting(tx: Transaction, row: Eviction, availability: Availability) -> OpenEviction:
     """From now until its replacement pod is Ready, the row counts against the workload."""
-    row.open_since, row.pod_count = tx.now, availability.pod_count
+    row.workload, row.open_since, row.pod_count = availability.name, tx.now, availability.pod_count
     row.already_unready = sorted(availability.already_unready - {row.pod_uid})
     return _as_open(row, is_abandoned=False)
 

@@ -34,9 +34,11 @@ def _rebalancing(*columns: str) -> Index:
 def _guarded_version(table: str) -> Any:
     """The version under which code of schema 0002 or later last claimed the row, or NULL if that never touched it.
 
-    Older code evicts without the default budget, surge and windows. It can't set this, so its claim is refused.
+    Older code evicts without the default budget, surge and windows. It can't set this, so its claim is refused
+    while the row may still evict.
     """
-    rule = "NOT claimed OR guarded_version IS NULL OR guarded_version = version"
+    past_evicting = "state IN ('deleting', 'stuck', 'rolling_back')"
+    rule = f"NOT claimed OR guarded_version IS NULL OR guarded_version = version OR {past_evicting}"
     return mapped_column(CheckConstraint(rule, name=f"ck_{table}_needs_a_newer_worker"))
 
 

@@ -16,9 +16,10 @@ from workers.engine.runtime import Runtime
 log = logging.getLogger(__name__)
 
 
-def detached_pods(runtime: Runtime) -> list[Pod]:
-    """Of the whole cluster, with every change that was made before this call."""
-    pods: list[Pod] = api.list_all(runtime.client, kinds.POD, labels=keys.DETACHED)
+def detached_pods(runtime: Runtime, *, current: bool = False) -> list[Pod]:
+    """Of the whole cluster. With `current`, the API server's cache is bypassed, which is costly."""
+    listing = api.list_all if current else api.cached_list
+    pods: list[Pod] = listing(runtime.client, kinds.POD, labels=keys.DETACHED)
     return [pod for pod in pods if pod.shape.detached_from and pod.deleted is None]
 
 
@@ -34,8 +35,16 @@ def reattach(runtime: Runtime, pod: Pod, group: str, before_send: Callable[[], N
             return
         if not found:
             raise ApiError(f"pod {pod.key} has no ReplicaSet to go back to, and can't be evicted: {refusal}")
-    api.patch_pod(client, pod, marks.reattaching(pod, shape.detached_from), before_send)
-    log.info("undid the surge of %s", pod.key, extra={"node": pod.node_name, "group": group})
+    fields = {"node": pod.node_name, "group": group}
+    try:
+        api.patch_pod(client, pod, marks.reattaching(pod, shape.detached_from), before_send)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        # The node is untainted all the same, and the loop asks again for as long as the pod is detached.
+        log.warning("cannot undo the surge of %s: %s", pod.key, error, extra=fields)
+    else:
+        log.info("undid the surge of %s", pod.key, extra=fields)
 
 
 def _evict(runtime: Runtime, pod: Pod, group: str, before_send: Callable[[], None]) -> str:

@@ -10,7 +10,7 @@ from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Namespace, Pod
 from ebbtide.cluster.selectors import Requirement, Selector, as_query
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.planner.reasons import deployment_of
+from ebbtide.planner.reasons import deployment_of, workload_of
 from ebbtide.planner.surge import wants_surge
 from ebbtide.planner.workloads import controller_of
 from models.tables import Deletion, Eviction
@@ -45,7 +45,9 @@ def read_workloads(claim: Claim[C], pods: Sequence[Pod]) -> Snapshot:
     queries = [(name, labels) for name, own in by_namespace.items() for labels in _sibling_queries(own, owners)]
     run([(kinds.POD, partial(listing, namespace, labels=labels)) for namespace, labels in queries])
     # The pods as the step saw them come first, so that what was read later replaces them.
-    found[kinds.POD] = list({pod.uid: pod for pod in (*pods, *found.get(kinds.POD, ()))}.values())
+    read = {pod.uid: pod for pod in (*pods, *found.get(kinds.POD, ()))}
+    names = {workload_of(pod.shape) for pod in pods}
+    found[kinds.POD] = [pod for pod in read.values() if workload_of(pod.shape) in names]
     return Snapshot.of(found)
 
 

@@ -240,6 +240,9 @@ class Controller(Resource, kw_only=True):
     pinned_to: str = ""
     # A Job that replaces a pod only once it has ended.
     awaits_end: bool = False
+    # A StatefulSet's first ordinal, and whether it creates a pod only once those before it are Ready.
+    first_ordinal: int = 0
+    is_ordered: bool = False
     # The pod that a DaemonSet puts on each node.
     template: Shape | None = None
 

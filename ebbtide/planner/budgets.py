@@ -61,7 +61,7 @@ class Budgets(PdbTracker):
         if not self._is_on or pod.deleted is not None or not (availability := self._workloads.of(pod.shape)):
             return None
         objection = availability.objection(pod, by_default_budget=not self.covering(pod.shape))
-        if objection is None or objection.code is Code.LAST_READY:
+        if objection is None or objection.code is not Code.WAITING_FOR_REPLICAS:
             return objection
         limit = self._settings.max_pod_startup_time
         if self._now < availability.open_evictions[-1].at + limit:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ebbtide.cluster.objects import Owner, Pod, Shape, StandIn
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.eviction_rules import must_leave, needs_rescheduling
+from ebbtide.planner.eviction_rules import is_awaited_job, must_leave, needs_rescheduling
 from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
 from ebbtide.planner.inputs import EvictedPod
 from ebbtide.planner.workloads import controller_of
@@ -35,6 +35,8 @@ def find_unreplaced(context: PlanContext, tainted: list[str]) -> Unreplaced:
     terminating = []
     for name in tainted:
         for pod in context.pods_on[name]:
+            if is_awaited_job(pod, context.settings):
+                continue
             if must_leave(pod, context.nodes[name], context.settings, now) and needs_rescheduling(pod, snapshot):
                 evicted.pop(pod.uid, None)
                 if pod.deleted is None:

@@ -31,7 +31,9 @@ def must_leave(pod: Pod, node: Node, settings: Settings, now: float) -> bool:
     shape = pod.shape
     if shape.unreadable:
         return True
-    if shape.is_daemon or shape.is_mirror or pod.finished or is_expendable(pod, settings):
+    if shape.is_daemon or shape.is_mirror or pod.finished:
+        return False
+    if is_expendable(pod, settings) and not is_awaited_job(pod, settings):
         return False
     if is_long_terminating(pod, now):
         # Its containers were killed long ago. A finalizer, though, says that something still needs a working node.

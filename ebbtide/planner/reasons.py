@@ -51,6 +51,7 @@ class Code(StrEnum):
     WAITING_FOR_REPLICAS = "WaitingForReplicas"
     REPLACEMENT_NOT_READY = "ReplacementPodNotReady"
     LAST_READY = "LastReadyReplica"
+    PREDECESSOR_NOT_READY = "PredecessorNotReady"
     NO_READY_POD = "NoReadyPod"
     ZONE_SPREAD = "ZoneSpread"
     DO_NOT_DISRUPT = "DoNotDisruptAnnotation"
@@ -79,6 +80,7 @@ PROTECTIONS = frozenset(
         Code.WAITING_FOR_REPLICAS,
         Code.REPLACEMENT_NOT_READY,
         Code.LAST_READY,
+        Code.PREDECESSOR_NOT_READY,
         Code.ZONE_SPREAD,
         Code.DO_NOT_DISRUPT,
         Code.SURGE_IMPOSSIBLE,
@@ -197,6 +199,7 @@ _ADVICE = {
     Code.WAITING_FOR_REPLICAS: "Wait, raise --default-max-unavailable, or give the workload a PodDisruptionBudget.",
     Code.REPLACEMENT_NOT_READY: "Repair the workload, so that its new pods get Ready.",
     Code.LAST_READY: "Repair the workload's other replicas.",
+    Code.PREDECESSOR_NOT_READY: "Repair the StatefulSet's pod that is named.",
     Code.ZONE_SPREAD: "Make room on another node in this zone, or in one that the workload does not use yet.",
     Code.DO_NOT_DISRUPT: "Remove the karpenter.sh/do-not-disrupt annotation.",
     Code.SURGE_IMPOSSIBLE: "Remove what prevents the surge, or add a replica.",

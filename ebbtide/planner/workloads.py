@@ -1,7 +1,7 @@
 """How many of a workload's replicas are Ready, and how many are not because of ebbtide. Workers use this too.
 
-No object says which pod replaces which. So while a workload has open evictions, each of its pods that is missing, or
-is unready and was not before, is put down to one of them. That needs no agreement between clocks.
+Outside a StatefulSet, no object says which pod replaces which. So while a workload has open evictions, each of its pods
+that is missing, or is new and unready, is put down to one of them.
 """
 
 from collections import defaultdict
@@ -18,6 +18,10 @@ from ebbtide.settings.spellings import count_or_percentage
 
 # For this long after an eviction its replacement pod is expected, even if the controller seems to have enough pods.
 _CREATION_SECONDS = 10.0
+# A pod that an unknown controller has not replaced after this long is taken to be no longer wanted.
+_SCALED_DOWN_SECONDS = 24 * 3600.0
+# Generous, because taking a replacement pod for an old one would let the next pod go too soon.
+_CLOCK_SKEW_SECONDS = 600.0
 
 
 def controller_of(shape: Shape, snapshot: Snapshot) -> Controller | None:
@@ -42,14 +46,20 @@ class Availability:
     # What --default-max-unavailable comes to.
     max_unavailable: int
     ready: int
-    # Those that are missing or unready because of the open evictions.
-    unavailable: int
     open_evictions: list[OpenEviction]
+    # One of those for each replica that is missing or unready because of them.
+    awaited: list[OpenEviction]
     # What a further eviction records; see `OpenEviction`.
     pod_count: int
     already_unready: frozenset[str]
     # Pods that still exist, and count as gone.
     leaving: int = 0
+    # The pod that an OrderedReady StatefulSet waits for. It would replace none that comes after it.
+    first_unready: str = ""
+
+    @property
+    def unavailable(self) -> int:
+        return len(self.awaited)
 
     @property
     def surging(self) -> int:
@@ -61,7 +71,13 @@ class Availability:
         return max(min(spare, self.max_unavailable - self.unavailable) if by_default_budget else spare, 0)
 
     def objection(self, pod: Pod, *, by_default_budget: bool) -> Reason | None:
-        if not pod.ready or self.replicas <= 1 or self.allowed(by_default_budget=by_default_budget):
+        if not pod.ready or self.replicas <= 1:
+            return None
+        is_allowed = self.allowed(by_default_budget=by_default_budget) > 0
+        if is_allowed and by_default_budget and 0 <= _ordinal(self.first_unready) < _ordinal(pod.name):
+            what = f"would not be replaced while {self.first_unready} is not Ready, as its StatefulSet is OrderedReady"
+            return about(pod, Code.PREDECESSOR_NOT_READY, what)
+        if is_allowed:
             return None
         if not self.unavailable:
             return about(pod, Code.LAST_READY, f"is the only Ready one of the {self.replicas} replicas of {self.name}")
@@ -72,7 +88,8 @@ class Availability:
         """Counts an eviction that is about to be sent."""
         self.open_evictions.append(eviction)
         self.ready -= pod.ready
-        self.unavailable += pod.ready or pod.uid in self.already_unready
+        if pod.ready or pod.uid in self.already_unready:
+            self.awaited.append(eviction)
 
 
 class Workloads:
@@ -103,28 +120,31 @@ class Workloads:
         pods, evictions = self.pods_of(name), list(self._evictions.get(name, ()))
         evicted = {each.pod_uid for each in evictions}
         live = [pod for pod in pods if pod.deleted is None and pod.uid not in evicted and not pod.shape.detached_from]
-        unready = [pod.uid for pod in live if not pod.ready]
+        unready = [pod for pod in live if not pod.ready]
         if min_ready_seconds:
-            unready += [pod.uid for pod in live if pod.ready and self._now < pod.ready_since + min_ready_seconds]
-        already = frozenset(unready)
-        if evictions:
-            already &= frozenset().union(*(each.already_unready for each in evictions))
-        replicas = self._replicas(name)
-        count = max([len(live), *(self._expected_pods(each, replicas) for each in evictions)])
-        replicas = count if replicas is None else replicas
+            unready += [pod for pod in live if pod.ready and self._now < pod.ready_since + min_ready_seconds]
+        already = frozenset(pod.uid for pod in unready if not _may_replace(pod, evictions))
+        controllers = self._controllers(name)
+        count = max([len(live), *(self._expected_pods(each, controllers, len(live)) for each in evictions)])
+        replicas = _replicas(controllers) if controllers else count
         amount, is_share = count_or_percentage(self._settings.default_max_unavailable)
         most = amount * replicas // 100 if is_share else amount
-        return Availability(
+        unavailable = min(len(unready) - len(already) + count - len(live), len(evictions))
+        found = Availability(
             name=name,
-            replicas=replicas,
+            # Without its controller, the pods that are terminating are the only sign that it has several.
+            replicas=replicas if controllers else max(replicas, min(len(pods), 2)),
             max_unavailable=1 if name.startswith("StatefulSet ") else max(most, 1),
             ready=len(live) - len(unready),
-            unavailable=min(len(unready) - len(already) + count - len(live), len(evictions)),
             open_evictions=evictions,
+            awaited=evictions[len(evictions) - unavailable :],
             pod_count=count,
             already_unready=already,
             leaving=len(pods) - len(live),
         )
+        if name.startswith("StatefulSet ") and controllers:
+            _match_by_name(found, controllers[0], {pod.name for pod in live if pod.ready})
+        return found
 
     def replaced(self) -> list[int]:
         """The IDs of the open evictions that no longer explain an unavailable replica."""
@@ -132,8 +152,8 @@ class Workloads:
         for name, evictions in self._evictions.items():
             running = {pod.uid for pod in self.pods_of(name) if pod.deleted is None}
             found += [each.id for each in evictions if each.is_abandoned and each.pod_uid in running]
-            done = [each.id for each in evictions if each.pod_uid not in running]
-            found += done[: len(evictions) - self.assess(name).unavailable]
+            awaited = {each.pod_uid for each in self.assess(name).awaited}
+            found += [each.id for each in evictions if each.pod_uid not in running and each.pod_uid not in awaited]
         return found
 
     @cached_property
@@ -152,17 +172,43 @@ class Workloads:
             shapes[workload_of(shape)].append(shape)
         return shapes
 
-    def _replicas(self, name: str) -> int | None:
-        """None if no controller that has been read says how many."""
+    def _controllers(self, name: str) -> list[Controller]:
+        """Those that have been read, and say how many replicas they want."""
         found = (controller_of(shape, self._snapshot) for shape in self._shapes.get(name, ()))
-        controllers = {each.name: each for each in found if each and each.replicas is not None}.values()
-        if desired := [each.deployment_replicas for each in controllers if each.deployment_replicas and each.replicas]:
-            return max(desired)
-        return sum(each.replicas or 0 for each in controllers) if controllers else None
+        return list({each.name: each for each in found if each and each.replicas is not None}.values())
 
-    def _expected_pods(self, eviction: OpenEviction, replicas: int | None) -> int:
+    def _expected_pods(self, eviction: OpenEviction, controllers: list[Controller], live: int) -> int:
         """The workload may have been scaled down since. If its controller is unknown, only time can tell."""
-        age = self._now - eviction.at
-        if replicas is None:
-            return eviction.pod_count if age < self._settings.max_pod_startup_time else 0
-        return eviction.pod_count if age < _CREATION_SECONDS else min(eviction.pod_count, replicas)
+        age, count = self._now - eviction.at, eviction.pod_count
+        if controllers:
+            wanted = max(_replicas(controllers), sum(each.replicas or 0 for each in controllers))
+            return count if age < _CREATION_SECONDS else min(count, wanted)
+        if not live:
+            return count if age < self._settings.max_pod_startup_time else 0
+        # Two, so that no amount of time makes the last Ready one of several look like the only one.
+        return count if age < _SCALED_DOWN_SECONDS else min(count, 2)
+
+
+def _replicas(controllers: list[Controller]) -> int:
+    desired = [each.deployment_replicas for each in controllers if each.deployment_replicas and each.replicas]
+    return max(desired) if desired else sum(each.replicas or 0 for each in controllers)
+
+
+def _may_replace(pod: Pod, evictions: list[OpenEviction]) -> bool:
+    """Whether an unready pod can be the replacement pod of one of these, the earliest of which is first."""
+    is_recent = bool(evictions) and pod.created >= evictions[0].at - _CLOCK_SKEW_SECONDS
+    return is_recent and not any(pod.uid in each.already_unready for each in evictions)
+
+
+def _match_by_name(found: Availability, statefulset: Controller, ready: set[str]) -> None:
+    """A StatefulSet's replacement pod has the evicted pod's name, so nothing need be guessed."""
+    ordinals = range(statefulset.first_ordinal, statefulset.first_ordinal + (statefulset.replicas or 0))
+    found.awaited = [e for e in found.open_evictions if e.pod_name not in ready and _ordinal(e.pod_name) in ordinals]
+    if statefulset.is_ordered:
+        names = (f"{statefulset.name}-{ordinal}" for ordinal in ordinals)
+        found.first_unready = next((name for name in names if name not in ready), "")
+
+
+def _ordinal(pod_name: str) -> int:
+    digits = pod_name.rpartition("-")[2]
+    return int(digits) if digits.isdecimal() else -1

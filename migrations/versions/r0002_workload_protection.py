@@ -27,6 +27,7 @@ def upgrade() -> None:
         # SQLite can add a constraint only along with a column.
         op.execute(
             f"ALTER TABLE {table} ADD COLUMN guarded_version INTEGER CONSTRAINT ck_{table}_needs_a_newer_worker"
-            " CHECK (NOT claimed OR guarded_version IS NULL OR guarded_version = version)"
+            " CHECK (NOT claimed OR guarded_version IS NULL OR guarded_version = version"
+            " OR state IN ('deleting', 'stuck', 'rolling_back'))"
         )
     op.execute("INSERT INTO schema_revisions (revision, works_with) VALUES ('0002', '0001')")

@@ -48,7 +48,9 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
         rows += [scale_ups.begin(tx, scale_up, dry_run=False) for scale_up in due]
     if not tx.installation.paused:
         asked = {request.target: request for request in requests}
-        for verdict in plan.start:
+        # One that waited for its Jobs may have been cancelled while the plan was made.
+        ended = {each.node_uid for each in in_flight.deletions} - open_rows.keys()
+        for verdict in (each for each in plan.start if each.node.uid not in ended):
             is_withdrawn = verdict.disruption is DisruptionReason.REQUESTED and verdict.node.name not in asked
             if (outline := open_rows.get(verdict.node.uid)) is None:
                 rows += [] if is_withdrawn else [begin_deletion(tx, verdict, asked.get(verdict.node.name))]

@@ -241,6 +241,7 @@ def test_the_suggested_command_asks_for_every_kind_that_a_plan_reads():
         "pdb": "poddisruptionbudgets",
         "ns": "namespaces",
         "pc": "priorityclasses",
+        "deploy": "deployments",
         "rs": "replicasets",
         "rc": "replicationcontrollers",
         "sts": "statefulsets",

@@ -142,7 +142,7 @@ def test_the_replacement_of_a_stopping_pod_counts_for_topology_spread(havens, go
     even = {"owner": "StatefulSet", "topologySpreadConstraints": [spread("db")]}
     pods = [pod("db-0", "old", meta=TERMINATING, **even), pod("db-1", "a", **even)]
     items = [node("old"), node("a"), *(haven(f"haven{i}") for i in range(havens)), *pods]
-    assert live(items, in_flight=InFlight(DRAINING)).unneeded == going
+    assert live(items, in_flight=InFlight(DRAINING), default_max_unavailable="100%").unneeded == going
 
 
 def test_room_for_an_evicted_pod_is_held_where_its_volume_is():

@@ -31,7 +31,9 @@ def window(text):
 )
 def test_the_most_specific_window_counts(on_pod, on_namespace, on_node, flag, codes):
     items = [haven(), node("a", meta=window(on_node)), pod("web-0", "a", meta=window(on_pod))]
-    outcome = live([*items, manifest("Namespace", "shop", window(on_namespace))], disruption_window=(flag,) * bool(flag))
+    outcome = live(
+        [*items, manifest("Namespace", "shop", window(on_namespace))], disruption_window=(flag,) * bool(flag)
+    )
     assert (outcome.codes("a"), "a" in outcome.started) == (codes, not codes)
 
 

@@ -22,6 +22,7 @@ WEB = ("shop", "web")
 
 def claim(tx, row):
     row.version, row.claimed, row.next_step_at = row.version + 1, True, tx.now + 6
+    row.guarded_version = row.version
     return row.version
 
 

@@ -125,7 +125,7 @@ def drop_paused_and_overdue(claim: Claim[Deletion], task: Task) -> list[Deletion
             # The group has just had a call, so these rows are only far back in its queue.
             late = {row.id for row in claim.rows if row.id in late and row.errors}
     for row in claim.rows:
-        if paused and (row.id not in lost_pods or is_overdue(row, claim.at)):
+        if paused and (row.id not in lost_pods or row.phase is Phase.SURGE or is_overdue(row, claim.at)):
             claim.then(row, abort("ebbtide was paused"))
         elif paused:
             claim.then(row, wait(_PAUSED_POLL_SECONDS, "`ebbtide resume`"))

@@ -51,7 +51,7 @@ def _undo_surges(claim: Claim[Deletion], records: Sequence[Eviction]) -> None:
     """It comes before the provider is asked, so that an outage of the cloud leaves no pod without its controller."""
     surged = {record.pod_uid: record.deletion_id for record in records if record.surged_at is not None}
     rows = {row.id: row for row in claim.undecided()}
-    for pod in reattach.detached_pods(claim.runtime) if surged else ():
+    for pod in reattach.detached_pods(claim.runtime, current=True) if surged else ():
         if row := rows.get(surged.get(pod.uid) or 0):
             with claim.alone(row):
                 reattach.reattach(claim.runtime, pod, row.node_group, partial(claim.check, row.id))

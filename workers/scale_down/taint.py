@@ -27,6 +27,9 @@ def taint(claim: Claim[Deletion]) -> None:
 def _taint_node(claim: Claim[Deletion], target: tuple[Deletion, Node]) -> results.Change:
     row, node = target
     wanted = marks.FOR_DELETION if claim.settings.cordon_node_before_terminating else marks.FOR_DELETION - {Mark.CORDON}
+    if row.awaits_jobs or row.surges:
+        # Its pods go on serving for now. The drain sets the label before it evicts them.
+        wanted -= {Mark.LOAD_BALANCER_LABEL}
 
     def patch(current: Node) -> marks.Patch | None:
         return None if _objection(row, current) else marks.adding(current, wanted, claim.now())

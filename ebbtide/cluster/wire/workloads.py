@@ -28,12 +28,18 @@ class _PlacedTemplate(FrozenWire, frozen=True):
     spec: _Placement = _Placement()
 
 
+class _Ordinals(FrozenWire, frozen=True):
+    start: int = 0
+
+
 class _ControllerSpec(FrozenWire, frozen=True):
     replicas: int | None = None
     selector: LabelSelector | None = None
     template: _PlacedTemplate = _PlacedTemplate()
     pod_replacement_policy: str = ""
     pod_failure_policy: Present | None = None
+    pod_management_policy: str = ""
+    ordinals: _Ordinals = _Ordinals()
 
 
 class WireController(Wire):
@@ -52,6 +58,8 @@ class WireController(Wire):
             selector=spec.selector.read() if spec.selector else (),
             pinned_to=spec.template.spec.node_name,
             awaits_end=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
+            first_ordinal=spec.ordinals.start,
+            is_ordered=spec.pod_management_policy == "OrderedReady",
         )
 
 

@@ -96,9 +96,10 @@ def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupH
 
 
 def _forced(name: str, context: PlanContext) -> DisruptionReason | None:
-    """A node that waits for its Jobs keeps its deletion's reason, unless that only says whether it has pods."""
+    """A node that waits for its Jobs keeps its deletion's reason, unless that follows from its own state."""
     deletion = context.deletions.get(name)
-    if deletion and deletion.reason not in (DisruptionReason.EMPTY, DisruptionReason.UNDERUTILIZED):
+    of_its_state = (DisruptionReason.EMPTY, DisruptionReason.UNDERUTILIZED, DisruptionReason.UNREADY)
+    if deletion and deletion.reason not in of_its_state:
         return deletion.reason
     return context.in_flight.forced.get(name)
 

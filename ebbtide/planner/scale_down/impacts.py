@@ -9,7 +9,7 @@ from ebbtide.planner.budgets import Budgets, DefaultBudget
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.reasons import Code, about_workload, workload_of
 from ebbtide.planner.results import Impact, Verdict
-from ebbtide.planner.surge import surge_obstacle
+from ebbtide.planner.surge import surge_obstacle, wants_surge
 from ebbtide.planner.workloads import has_default_budget
 from ebbtide.settings.spellings import format_duration
 
@@ -61,7 +61,8 @@ def _of_evictions(name: str, pods: list[Pod], context: PlanContext, budgets: Bud
         sum(each.ready and each.deleted is None for each in context.workloads.pods_of(name)) if pod.shape.owner else 1
     )
     availability = context.workloads.of(pod.shape)
-    is_paced = (availability and has_default_budget(context.settings)) or (budget and budget.allowed < len(pods))
+    keeps_last_ready = has_default_budget(context.settings) or wants_surge(pod, context.settings)
+    is_paced = (availability and keeps_last_ready) or (budget and budget.allowed < len(pods))
     if len(pods) < ready or (ready > 1 and is_paced):
         return []
     until = " until a new one starts" if pod.shape.owner else ", and nothing would replace it"

@@ -81,7 +81,8 @@ def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanConte
             moves = moves and not eviction_rules.awaits_completion(pod) and not shape.unreadable
             surges = moves and isinstance(pdbs.surge_of(pod), Deployment)
             depends_on_age = shape.namespace == "kube-system" or keys.DO_NOT_DISRUPT in pod.annotations
-            is_evictable = moves and is_ordinary and not depends_on_age
+            depends_on_name = shape.owner is not None and shape.owner.kind == "StatefulSet"
+            is_evictable = moves and is_ordinary and not depends_on_age and not depends_on_name
             is_evictable = is_evictable and not eviction_rules.blockers(pod, snapshot, pdbs, settings, now)
         if moves:
             own.reschedulable.append(pod)

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from ebbtide.cluster import keys
+from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import DeletionStage, InFlight, OpenDeletion
 from ebbtide.planner.reasons import Code
 from tests.planner.manifests import annotated, haven, live, node, pod
@@ -21,7 +24,7 @@ def waiting(*items, others=(), **options):
     return live([node("a", **TAINTED), *items], in_flight=in_flight, **WAIT | options)
 
 
-@pytest.mark.parametrize("job", [JOB, ON_COMPLETION])
+@pytest.mark.parametrize("job", [JOB, ON_COMPLETION, pod("report-0", "a", "1", owner="Job", priority=-20)])
 def test_a_job_needs_no_new_place_and_its_node_needs_no_slot(job):
     items = [haven(cpu="600m"), node("a"), job, pod("web-0", "a"), node("b", **TAINTED)]
     busy = InFlight(deletions=[deletion("b", DeletionStage.DRAINING)])
@@ -51,6 +54,13 @@ def test_a_waiting_node_counts_once_against_its_groups_minimum():
 
 def test_a_waiting_node_is_given_back_when_its_other_pods_lose_their_room():
     assert waiting(JOB, pod("web-0", "a"), haven(cpu="100m")).plan.cancellations.keys() == {"a"}
+
+
+def test_a_node_that_recovers_while_it_waits_obeys_windows_again():
+    in_flight = InFlight(deletions=[replace(deletion("a"), reason=DisruptionReason.UNREADY)])
+    items = [haven(), node("a", **TAINTED), pod("web-0", "a")]
+    outcome = live(items, in_flight=in_flight, disruption_window=("10:00-11:00",), **WAIT)
+    assert (outcome.started, outcome.codes("a")) == (set(), [Code.OUTSIDE_WINDOW])
 
 
 def test_a_pending_pod_gets_the_waiting_node_and_no_scale_up():

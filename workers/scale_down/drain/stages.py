@@ -1,10 +1,13 @@
 """How a node is drained: `DRAIN_STAGES`, at the end of this file, and the stages that only wait."""
 
 from collections import defaultdict
+from functools import partial
 
 from sqlalchemy import func, select
 
-from ebbtide.cluster import api, keys, kinds
+from ebbtide.cluster import api, keys, kinds, marks
+from ebbtide.cluster.marks import Mark
+from ebbtide.cluster.objects import Node
 from ebbtide.cluster.wire.shapes import decode_shape
 from ebbtide.planner.eviction_rules import is_awaited_job
 from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
@@ -68,6 +71,19 @@ def _give_up_slots(_: Transaction, row: Deletion) -> None:
     row.awaits_jobs = True
 
 
+def leave_load_balancers(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
+    """For the nodes that have waited for Jobs or a surge. The others got the label with their taint."""
+
+    def patch(node: Node) -> marks.Patch | None:
+        is_due = marks.is_tainted_by_us(node) and Mark.LOAD_BALANCER_LABEL not in marks.owned(node)
+        return marks.adding(node, frozenset({Mark.LOAD_BALANCER_LABEL}), claim.now()) if is_due else None
+
+    for drain in (drain for drain in drains if patch(drain.node)):
+        with claim.alone(drain.row):
+            api.change_node(claim.runtime.client, drain.node, patch, partial(claim.check, drain.row.id))
+    return ()
+
+
 def await_replacement_pods(_: Claim[Deletion], drains: list[Drain]) -> Answers:
     """Keeps the node while a replacement pod is unschedulable, so that the loop can cancel and need not scale up."""
     for drain in (drain for drain in drains if drain.unbound):
@@ -108,6 +124,7 @@ DRAIN_STAGES = (
     DrainStage(Phase.DELAY, lambda s: s.node_delete_delay_after_taint, run_before_reads=await_taints),
     DrainStage(Phase.JOBS, lambda s: s.wait_for_jobs, await_jobs, repeats=True),
     DrainStage(Phase.SURGE, lambda s: s.max_surge_time, surge.surge, repeats=True),
+    DrainStage(Phase.EVICTIONS, lambda _: 0, leave_load_balancers),
     DrainStage(Phase.EVICTIONS, timeouts.eviction_seconds, evictions.evict_workloads, repeats=True),
     # Time for a whole loop to run, even if only beat starts it and the last one has just begun.
     DrainStage(Phase.REPLACEMENT_PODS, lambda s: 2 * s.scan_interval + _SLOW_LOOP_SECONDS, await_replacement_pods),

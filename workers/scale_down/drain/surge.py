@@ -21,6 +21,8 @@ from workers.scale_down import results
 from workers.scale_down.drain.base import Answers, Drain
 from workers.scale_down.drain.evictions import record_of, split_deferred
 
+_TURN_POLL_SECONDS = 1.0
+
 
 def surge(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
     """A node's other pods wait too, so that a surge which fails has cost none of them."""
@@ -54,7 +56,7 @@ def _may_surge(claim: Claim[Deletion], drain: Drain) -> list[Pod]:
 def _record_surges(
     tx: Transaction, claim: Claim[Deletion], drain: Drain, pods: list[Pod], protection: Protection, workloads: Workloads
 ) -> results.Change | None:
-    """Begins the surges that each Deployment's maxSurge allows. Returns why the drain can't go on, if so."""
+    """Begins the surges that each Deployment's maxSurge allows. Returns why the drain can't go on yet, if so."""
     new = [pod for pod in pods if pod.uid not in drain.records or drain.records[pod.uid].surged_at is None]
     choices = [(pod, protection.surge_of(pod, workloads)) for pod in new]
     for pod, choice in choices:
@@ -68,6 +70,10 @@ def _record_surges(
             record.detail = "; ".join(filter(None, (f"{Code.SURGE}: its new pod is started first", record.detail)))
             availability.charge(pod, evictions.begin_waiting(tx, record, availability))
             deletions.note(tx, drain.row, f"{Code.SURGE}: detaching pod {pod.key} from its ReplicaSet")
+    # A drain that has a surge of its own goes on to finish that. Otherwise two could wait for each other.
+    queued = [pod for pod, choice in choices if isinstance(choice, Deployment)]
+    if queued and not drain.records:
+        return results.wait(_TURN_POLL_SECONDS, f"{Code.SURGE}: the turn of pod {queued[0].key}", Phase.SURGE)
     return None
 
 
