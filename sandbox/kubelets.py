@@ -9,9 +9,15 @@ from sandbox.mirror import Mirror, key_of
 from sandbox.timers import Timers
 
 
+def _annotated(pod: Object, key: str, default: float) -> float:
+    return float(pod["metadata"].get("annotations", {}).get(key, default))
+
+
 class Kubelets:
     def __init__(self, api: Api, pods: Mirror, timers: Timers) -> None:
         self.start_seconds, self.stop_seconds = 0.05, 0.2
+        # The apps whose pods don't start, as if their image were bad.
+        self.broken: set[str] = set()
         self._api, self._pods, self._timers = api, pods, timers
         self._keys_by_node: defaultdict[str, set[str]] = defaultdict(set)
         self._powered_off: set[str] = set()
@@ -49,12 +55,15 @@ class Kubelets:
             if not manifests.is_stopping(before):
                 self._timers.after(self._time_to_stop(after), self._remove, after)
         elif not manifests.node_of(before):
-            self._timers.after(self.start_seconds, self._start, key_of(after))
+            seconds = _annotated(after, manifests.START_SECONDS, self.start_seconds)
+            self._timers.after(seconds, self._start, key_of(after))
+
+    def finish(self, pod: Object) -> None:
+        self._set_status(pod, {"phase": "Succeeded", "conditions": [manifests.condition("Ready", False)]}, "uid")
 
     def _time_to_stop(self, pod: Object) -> float:
-        meta = pod["metadata"]
-        seconds = float(meta.get("annotations", {}).get(manifests.STOP_SECONDS, self.stop_seconds))
-        return seconds if math.isinf(seconds) else min(seconds, float(meta["deletionGracePeriodSeconds"]))
+        seconds = _annotated(pod, manifests.STOP_SECONDS, self.stop_seconds)
+        return seconds if math.isinf(seconds) else min(seconds, float(pod["metadata"]["deletionGracePeriodSeconds"]))
 
     def _start(self, key: str) -> None:
         pod = self._pods.get(key)
@@ -63,8 +72,10 @@ class Kubelets:
             conditions = [manifests.condition(kind) for kind in kinds]
             # Under the version that was seen, so that a status which a test has set since is not overwritten.
             status = {"phase": "Running", "startTime": manifests.now(), "conditions": conditions}
-            if not self._set_status(pod, status, "resourceVersion"):
+            if manifests.app_of(pod) in self.broken or not self._set_status(pod, status, "resourceVersion"):
                 self._timers.after(0.05, self._start, key)
+            else:
+                self._timers.after(_annotated(pod, manifests.RUN_SECONDS, math.inf), self.finish, pod)
 
     def _remove(self, pod: Object) -> None:
         meta = pod["metadata"]

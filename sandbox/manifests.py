@@ -10,6 +10,8 @@ GPU_LABEL = "sandbox/gpu"
 GROUP_LABEL = "sandbox/group"
 # How long a pod takes to stop, within its grace period; "inf" is a pod that never does.
 STOP_SECONDS = "sandbox/stop-seconds"
+# How long a pod takes to start, and how long it then runs before it succeeds.
+START_SECONDS, RUN_SECONDS = "sandbox/start-seconds", "sandbox/run-seconds"
 TOLERATE_ALL = [{"operator": "Exists"}]
 
 
@@ -74,6 +76,14 @@ def is_stopping(pod: Object | None) -> bool:
 
 def is_finished(pod: Object) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def app_of(pod: Object) -> str:
+    return str(pod["metadata"].get("labels", {}).get("app", ""))
+
+
+def is_serving(pod: Object | None) -> bool:
+    return pod is not None and is_ready(pod) and not is_stopping(pod)
 
 
 def is_workload(pod: Object) -> bool:

@@ -1,6 +1,7 @@
 """Watches an autoscaler from outside, and notes what it does and what it must never do."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from ebbtide.settings.declared import Settings
@@ -16,6 +17,8 @@ class Eviction:
     name: str
     node: str
     pod: Object
+    # How many pods with its app label were still Ready.
+    ready_left: int
 
 
 class Referee:
@@ -30,17 +33,24 @@ class Referee:
         self.removed_at: dict[str, float] = {}
         self.unschedulable_at: dict[str, float] = {}
         self.most_drains_at_once = 0
+        # When, of which app and on which node a Ready pod was lost to anything but an eviction.
+        self.losses: list[tuple[float, str, str]] = []
         self.last_activity = time.monotonic()
         self.expendable_below = Settings().expendable_pods_priority_cutoff
         self._api, self._kubelets = api, kubelets
         self._running: set[str] = set()
         self._dying: set[str] = set()
         self._stopping: dict[str, str] = {}
+        self._ready: Counter[str] = Counter()
         nodes.listeners.append(self._on_node)
         pods.listeners.append(self._on_pod)
 
     def violation(self, what: str) -> None:
         self.violations.append(what)
+
+    def fewest_ready(self, app: str) -> int:
+        """After any of the app's evictions."""
+        return min(each.ready_left for each in self.evictions if manifests.app_of(each.pod) == app)
 
     def note_activity(self) -> None:
         self.last_activity = time.monotonic()
@@ -79,6 +89,11 @@ class Referee:
     def _on_pod(self, before: Object | None, after: Object | None) -> None:
         if before and (not after or manifests.is_finished(after)):
             self._stopping.pop(key_of(before), None)
+        app = manifests.app_of(after or before or {})
+        change = manifests.is_serving(after) - manifests.is_serving(before)
+        self._ready[app] += change
+        if change < 0 and not (after and manifests.has_condition(after, "EvictionByEvictionAPI")):
+            self.losses.append((time.monotonic(), app, manifests.node_of(before)))
         if not after:
             return
         name, node = key_of(after), manifests.node_of(after)
@@ -86,7 +101,7 @@ class Referee:
             self.unschedulable_at.setdefault(name, time.monotonic())
         began_to_stop = manifests.is_stopping(after) and not manifests.is_stopping(before)
         if began_to_stop and manifests.has_condition(after, "EvictionByEvictionAPI"):
-            self.evictions.append(Eviction(time.monotonic(), name, node, after))
+            self.evictions.append(Eviction(time.monotonic(), name, node, after, self._ready[app]))
             self.note_activity()
             if manifests.is_workload(after):
                 self._stopping[name] = node

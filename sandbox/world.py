@@ -193,7 +193,7 @@ class World(AbstractContextManager["World"]):
         return self._pods.copy()
 
     def running(self, app: str) -> list[Object]:
-        pods = [pod for pod in self.pods.values() if pod["metadata"].get("labels", {}).get("app") == app]
+        pods = [pod for pod in self.pods.values() if manifests.app_of(pod) == app]
         return [pod for pod in pods if pod["status"]["phase"] == "Running" and not manifests.is_stopping(pod)]
 
     def pending(self) -> list[str]:

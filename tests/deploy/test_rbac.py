@@ -73,3 +73,12 @@ def test_the_service_account_can_scale_down_scale_up_and_rebalance(world, instal
     requests = world.plane.requests()
     assert {request.user for request in requests} == {"system:serviceaccount:scaling:ebbtide"}
     assert [request for request in requests if request.status == 403] == []
+
+
+@pytest.mark.parametrize(
+    ("values", "granted"),
+    [({}, False), ({"rbac": {"surge": True}}, True), ({"extraArgs": {"surge-before-eviction": True}}, True)],
+)
+def test_pods_can_be_patched_only_if_surge_is_asked_for(release, values, granted):
+    rules = [rule for role in release(**values).of("ClusterRole") for rule in role["rules"]]
+    assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is granted

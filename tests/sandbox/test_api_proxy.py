@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandbox.api import NODES, Api, ApiError
-from sandbox.waiting import until
 
 
 @pytest.fixture
@@ -34,9 +33,10 @@ def test_a_held_request_reaches_the_server_only_when_released(world, api_proxy, 
 
 
 def test_a_watch_streams_until_it_is_expired(world, api_proxy, through):
-    events = map(json.loads, through.open_stream(f"{NODES}?watch=true"))
     world.group("a", 1)
-    assert until(lambda: next(events)["object"]["metadata"]["name"] == "a-0", "the node's event")
+    # Without a version the watch would wait for the server's cache to catch up with etcd, and can time out.
+    events = map(json.loads, through.open_stream(f"{NODES}?watch=true&resourceVersion=0"))
+    assert next(events)["object"]["metadata"]["name"] == "a-0"
 
     api_proxy.expire_watches()
 

@@ -49,6 +49,7 @@ def test_a_drain_resumes_after_everything_is_killed(world, installation, databas
     spare_room(world)
     nodes = world.group("a", 4)
     world.app("web", nodes, stop_seconds=4)
+    installation.flags["default_max_unavailable"] = "100%"
     installation.run()
     world.until(lambda: world.referee.evictions, "an eviction")
 

@@ -42,6 +42,23 @@ def test_only_resume_lifts_a_pause_and_each_records_who_and_why(database, ebbtid
     assert column(database, OperatorAction.reason) == ["incident", "", "", "over"]
 
 
+def test_a_timed_pause_ends_by_itself_unless_another_pause_lasts_longer(database, ebbtide):
+    def switches_after(seconds):
+        with ago(database, -seconds) as tx:
+            actions.end_timed_pauses(tx)
+            return tx.installation.paused, tx.installation.scale_up_paused
+
+    assert "more than 0" in ebbtide("pause", "--for=0s", status=2).err
+    until = ebbtide.json("pause", "--for=2h")["until"]
+    ebbtide("pause", "--growth", "--for=1h")
+    assert ebbtide.json("status")["paused_until"] == until
+    assert [switches_after(seconds) for seconds in (3500, 3700, 7300)] == [(True, True), (True, False), (False, False)]
+
+    ebbtide("pause")
+    ebbtide("pause", "--for=1s")
+    assert (switches_after(DAY), ebbtide.json("status")["paused_until"]) == ((True, False), None)
+
+
 def test_cancel_and_resolve_touch_only_the_states_that_are_theirs(database, ebbtide):
     with ago(database, 0) as tx:
         for node, state in [("a-1", "draining"), ("a-2", "deleting"), ("a-3", "stuck"), ("a-4", "stuck")]:
