@@ -15,9 +15,11 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Text, case, cast, event, func, insert, literal, literal_column, null, select, text
 
+from ebbtide.cluster.objects import Shape
+from ebbtide.cluster.wire.shapes import encode_shape
 from ebbtide.settings import Settings, locations
 from migrations.upgrade import upgrade
-from models import deletions, history, overview, scale_ups, timeline
+from models import deletions, evictions, history, overview, scale_ups, timeline
 from models.database import Database, Transaction
 from models.history import Filter
 from models.tables import (
@@ -43,6 +45,7 @@ Query = Callable[[Database], object]
 _OPEN_ROWS = 10
 _SECONDS_APART = 30
 _REPEATS = 10
+_WORKLOAD = "Deployment ns0/web"
 _PENDING: list[Any] = [SimpleNamespace(uid=f"pod-{number}") for number in range(200)]
 
 
@@ -61,13 +64,16 @@ def _history(**wanted: Any) -> Query:
 def _step_reads(tx: Transaction) -> object:
     rows = deletions.open_rows(tx, group="g0")
     lost_pods = deletions.having_lost_pods(tx, [row.id for row in rows])
-    return lost_pods, confirm.latest_batches(tx, rows), rollback._unanswered_evictions(tx, rows)
+    return lost_pods, confirm.latest_batches(tx, rows), rollback._unsettled_evictions(tx, rows)
 
 
 QUERIES: dict[str, Query] = {
     "loop: work in flight": _reading(lambda tx: read_in_flight.read_in_flight(tx, [], 5.0)),
+    "loop: evictions of the last 2 h": _reading(lambda tx: read_in_flight.read_past_evictions(tx, 7200.0)),
     "loop: pods still pending": _reading(lambda tx: read_in_flight.read_scaled_up_for(tx, _PENDING)),
-    "loop: drain wake-ups": lambda database: DrainWakeups(database)._send({"node-1", "node-2"}, {("ns0", "budget")}),
+    "loop: drain wake-ups": lambda database: DrainWakeups(database)._send(
+        {"node-1", "node-2"}, {("ns0", "budget")}, {_WORKLOAD}
+    ),
     "sweep": _reading(sweeper.overdue),
     "a group's open rows": _reading(
         lambda tx: (deletions.open_rows(tx, group="g0"), scale_ups.open_rows(tx, group="g0"))
@@ -76,6 +82,7 @@ QUERIES: dict[str, Query] = {
     "drain": _reading(
         lambda tx: (stages.oldest_plan_with_unseen_taints(tx, 5.0), step._records(tx, deletions.open_rows(tx)))
     ),
+    "a workload's open evictions": _reading(lambda tx: evictions.open_evictions(tx, [_WORKLOAD])),
     "other steps": _reading(_step_reads),
     "status": _reading(overview.read),
     "show NODE": _reading(lambda tx: timeline.read(tx, timeline.find(tx, "node-77"))),
@@ -142,7 +149,12 @@ def _finished_rows(rows: int, fewer: int, is_sqlite: bool) -> Iterator[tuple[Any
         "deletion_id": case((is_rebalance, null()), else_=n),
         "reason": case((is_rebalance, "rebalance"), else_="drain"),
     }
-    facts = {"state": "evicted", "pod_grace_seconds": 30, "grace_seconds": 30, "shape": "{}"}
+    facts = {
+        "state": "evicted",
+        "pod_grace_seconds": 30,
+        "grace_seconds": 30,
+        "shape": encode_shape(Shape(namespace="ns0")),
+    }
     yield Eviction, rows, node | pod | why | facts | {"created_at": at, "updated_at": at}
     at = spread(fewer)
     yield Batch, fewer, group | {"size": 1, "outcome": "accepted", "created_at": at, "send_by": at, "settles_at": at}

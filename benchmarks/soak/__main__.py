@@ -16,10 +16,11 @@ import psutil
 
 from benchmarks.soak import audit
 from benchmarks.soak.faults import WEIGHTS, Faults
+from ebbtide.cluster import keys
 from sandbox.api import ApiError
 from sandbox.api_proxy import ApiProxy
 from sandbox.installation import Installation
-from sandbox.manifests import pod_spec
+from sandbox.manifests import RUN_SECONDS, START_SECONDS, app_of, controller, pod_spec
 from sandbox.plane import Plane
 from sandbox.postgres_server import PostgresServer
 from sandbox.redis_server import RedisServer
@@ -30,6 +31,7 @@ GROUPS = ("a", "b", "c", "d")
 APPS = {"web": ("Deployment", 500), "api": ("Deployment", 900), "db": ("StatefulSet", 700), "jobs": ("Deployment", 300)}
 MOST_NODES = 20
 CALM_SECONDS = 300
+_SURGES = "SELECT state FROM evictions WHERE surged_at IS NOT NULL"
 
 
 def build(world):
@@ -39,6 +41,14 @@ def build(world):
     for name, (kind, cpu) in APPS.items():
         world.app(name, 6, pod_spec(cpu), kind=kind, stop_seconds=1.5)
         world.pdb(name, maxUnavailable=3)
+    for name, each in audit.PROTECTED.items():
+        annotations = {START_SECONDS: "1", keys.SURGE: "true"}
+        world.app(name, each.replicas, pod_spec(200), kind=each.kind, annotations=annotations, stop_seconds=1.5)
+    world.pdb("pinned", minAvailable=1)
+    template = {"metadata": {"labels": {"app": audit.JOB}, "annotations": {RUN_SECONDS: "8"}}}
+    job = controller("Job", audit.JOB, "default", 2, template | {"spec": pod_spec(200, restartPolicy="Never")})
+    job["spec"]["completions"] = 100_000
+    world.api.create(job)
     world.set_cloud_timeout(2)
     world.cloud.call_seconds, world.cloud.shutdown_seconds = 0.3, 1.0
 
@@ -104,6 +114,9 @@ def soak(options, stack):
         "deletions": Counter(row["state"] for row in installation.deletions()),
         "scale_ups": Counter(row["state"] for row in installation.query("SELECT state FROM scale_ups")),
         "evictions": len(world.referee.evictions),
+        "evictions_of_protected_pods": Counter(app_of(each.pod) for each in audit.protected_evictions(world)),
+        "surges": Counter(row["state"] for row in installation.query(_SURGES)),
+        "waits_for_jobs": sum("WaitingForJobs" in row["detail"] for row in installation.deletions()),
         "delete_calls": len(world.cloud.deletes),
         "pods_after_the_last_look": len(faults.too_late),
         "violations": violations,

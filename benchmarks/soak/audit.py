@@ -1,8 +1,29 @@
 """The promises, checked from outside once the faults have stopped."""
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from ebbtide.cluster import keys
+from sandbox.manifests import app_of, is_ready
+
+
+class Promise(NamedTuple):
+    kind: str
+    replicas: int
+    ready: int
+
+
+# These workloads keep their size. They rely on the default budget or, with one replica, on surge.
+PROTECTED = {
+    "plain": Promise("Deployment", 8, ready=6),
+    "pair": Promise("Deployment", 2, ready=1),
+    "members": Promise("StatefulSet", 3, ready=2),
+    "solo": Promise("Deployment", 1, ready=1),
+    "pinned": Promise("Deployment", 1, ready=1),
+}
+JOB = "batch"
+# How long a pod that was lost with its instance excuses one Ready pod fewer. A fault can keep its successor for 30 s.
+_EXCUSED_SECONDS = 45
 
 
 def unsettled(world, installation, faults):
@@ -12,12 +33,14 @@ def unsettled(world, installation, faults):
     labelled = [
         name for name, node in world.nodes.items() if keys.EXCLUDE_FROM_LOAD_BALANCERS in node["metadata"]["labels"]
     ]
+    detached = [name for name, pod in world.pods.items() if keys.DETACHED in pod["metadata"].get("labels", {})]
     closed = {*world.tainted(), *labelled, *(set(world.cordoned()) - faults.cordoned_by_operator)}
     return [
         *(f"the deletion of {row['node_name']} is still {row['state']}" for row in rows),
         *(f"scale-up {row['id']} is still {row['state']}" for row in scale_ups),
         *(f"{name} is still closed" for name in sorted(closed)),
         *(f"the pod {name} has no node" for name in world.pending()),
+        *(f"the pod {name} is still detached" for name in detached),
     ]
 
 
@@ -31,6 +54,7 @@ def violations(world, installation, faults):
         *_deletions(world, installation, faults),
         *_calls(world, installation),
         *_evictions(world, installation),
+        *_availability(world, faults),
         *_timelines(installation),
     ]
 
@@ -63,6 +87,21 @@ def _evictions(world, installation):
     for eviction in world.referee.evictions:
         if eviction.pod["metadata"]["uid"] not in recorded:
             yield f"no row records the eviction of {eviction.name} from {eviction.node}"
+
+
+def protected_evictions(world):
+    return [each for each in world.referee.evictions if app_of(each.pod) in PROTECTED and is_ready(each.pod)]
+
+
+def _availability(world, faults):
+    losses = [(at, app) for at, app, node in world.referee.losses if node in faults.removed_by_others]
+    for each in protected_evictions(world):
+        app = app_of(each.pod)
+        excused = sum(lost == app and 0 <= each.at - at < _EXCUSED_SECONDS for at, lost in losses)
+        if each.ready_left < PROTECTED[app].ready - excused:
+            yield f"the eviction of {each.name} from {each.node} left {each.ready_left} pods of {app} Ready"
+    for each in (each for each in world.referee.evictions if app_of(each.pod) == JOB):
+        yield f"the Job's pod {each.name} was evicted"
 
 
 def _timelines(installation):

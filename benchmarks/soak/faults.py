@@ -7,6 +7,7 @@ import time
 import psutil
 import sqlalchemy
 
+from benchmarks.soak.audit import PROTECTED
 from ebbtide.cluster import keys
 from sandbox.api import ApiError, pod_path
 from sandbox.faults import DELETE, INCREASE, Fault
@@ -18,6 +19,9 @@ FLAGS = {
     "node_deletion_batcher_interval": "2s",
     "node_delete_delay_after_taint": "1s",
     "max_pod_eviction_time": "8s",
+    "max_pod_startup_time": "20s",
+    "max_surge_time": "10s",
+    "wait_for_jobs": "20s",
     "max_node_deletion_time": "30s",
     "max_node_provision_time": "60s",
     "initial_node_group_backoff_duration": "2s",
@@ -25,7 +29,7 @@ FLAGS = {
     "scale_down_delay_after_failure": "0s",
 }
 # In these phases a node's validation is still to come.
-BEFORE_VALIDATION = ("taint", "delay", "evictions", "window")
+BEFORE_VALIDATION = ("taint", "delay", "jobs", "surge", "evictions", "window")
 WEIGHTS = {}
 
 
@@ -170,7 +174,7 @@ class Faults:
 
     @fault(10)
     def refuse_api_requests(self):
-        pattern = self.dice.choice(["POST .*/eviction", "PATCH /api/v1/nodes", "GET /api/v1/(pods|nodes)"])
+        pattern = self.dice.choice(["POST .*/eviction", "PATCH /api/v1/(nodes|.*/pods)", "GET /api/v1/(pods|nodes)"])
         self.proxy.refuse(pattern, status=self.dice.choice([429, 500, 503]), times=self.dice.randint(1, 3))
         return True
 
@@ -292,6 +296,11 @@ class Faults:
             return lambda: self.world.api.patch(path, {"spec": {"maxUnavailable": count}})
 
         return self._for_a_while(f"budget {app}", 2, 14, allow(0), allow(3))
+
+    @fault(3)
+    def keep_new_pods_from_starting(self):
+        app, broken = self.dice.choice(sorted(PROTECTED)), self.world.kubelets.broken
+        return self._for_a_while(f"image {app}", 5, 30, lambda: broken.add(app), lambda: broken.discard(app))
 
     @fault(2)
     def hold_a_pod_with_a_finalizer(self):

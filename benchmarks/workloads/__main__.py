@@ -8,6 +8,7 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from benchmarks.workloads import chart, ratios, trials
@@ -34,6 +35,16 @@ def versus(options: argparse.Namespace) -> list[Figures]:
     for row in ratios.compare(runs):
         ratio = "" if row.ratio is None else f" = {row.ratio:.2f}"
         _say(f"{row.workload}: {ratios.TITLES[row.figure]} {row.ours:g} / {row.peer:g}{ratio}")
+    return runs
+
+
+def budget(options: argparse.Namespace) -> list[Figures]:
+    """Shrink the same clusters without the default budget and with it."""
+    runs = []
+    for name, seed, limit in product(options.workloads, options.seeds, ("100%", "25%")):
+        command, workload = (*_RUN, f"--default-max-unavailable={limit}"), WORKLOADS[name]
+        figures = trials.shrink(command, workload, options.size or workload.size, seed, Conditions(options.quiet))
+        runs.append(_report(figures, workload=name, autoscaler=OURS, seed=seed, default_max_unavailable=limit))
     return runs
 
 
@@ -118,17 +129,18 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.workloads", description=__doc__)
     choices = parser.add_subparsers(required=True, metavar="BENCHMARK")
     commands = {}
-    for benchmark in (versus, workers, tenfold, reaction, draw):
+    for benchmark in (versus, budget, workers, tenfold, reaction, draw):
         commands[benchmark] = choices.add_parser(benchmark.__name__, help=benchmark.__doc__)
         commands[benchmark].set_defaults(benchmark=benchmark)
     for benchmark in (versus, reaction):
         commands[benchmark].add_argument("--peer", type=_program, help="a binary that takes Cluster Autoscaler's flags")
-    for benchmark in (versus, workers, tenfold):
+    for benchmark in (versus, budget, workers, tenfold):
         commands[benchmark].add_argument("--quiet", type=_positive, default=20, help="seconds of calm that end a run")
+    for benchmark in (versus, budget):
+        commands[benchmark].add_argument("workloads", nargs="+", choices=WORKLOADS)
+        commands[benchmark].add_argument("--size", type=_positive, help="nodes, in place of the workload's own number")
+        commands[benchmark].add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
 
-    commands[versus].add_argument("workloads", nargs="+", choices=WORKLOADS)
-    commands[versus].add_argument("--size", type=_positive, help="nodes, in place of the workload's own number")
-    commands[versus].add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     commands[workers].add_argument("--size", type=_positive, default=100, help="nodes")
     commands[workers].add_argument("--counts", type=_positive, nargs="+", default=[1, 2, 4], help="worker processes")
     commands[workers].add_argument("--concurrency", type=_positive, default=2, help="threads of each")

@@ -38,7 +38,9 @@ class Contestant:
         folder = scratch_folder("benchmark")
         own = {"address": f"127.0.0.1:{free_port()}"}
         arguments = spell_flags({**FLAGS, **connection_flags(world), **own, **flags})
-        environment = clean_environment() | {"EBBTIDE_STATE_DIR": str(folder / "state")}
+        # Cluster Autoscaler has no default budget, and would refuse the flag. A flag overrides the variable.
+        ours = {"EBBTIDE_STATE_DIR": str(folder / "state"), "EBBTIDE_DEFAULT_MAX_UNAVAILABLE": "100%"}
+        environment = clean_environment() | ours
         self.launched_at = time.monotonic()
         self.child = Child([*command, *arguments], folder / "autoscaler.log", env=environment, cwd=folder)
         self.peak_bytes = 0
