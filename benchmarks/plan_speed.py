@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
 import statistics
@@ -10,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from ebbtide.dumps.reading import read_dump
@@ -83,16 +83,16 @@ def main():
     print("| Nodes | Unneeded | `json.load` | `ebbtide plan` | Time ratio | Memory ratio | One plan of the loop |")
     print("|---|---|---|---|---|---|---|")
     # A child starts with the peak memory of its parent, so all that is large happens in another process.
-    with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1, maxtasksperchild=1) as pool:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         dump = Path(folder, "dump.json")
         for size in options.nodes:
-            pool.apply(write_dump, (size, dump))
+            pool.submit(write_dump, size, dump).result()
             load = measure([sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", dump], options.runs)
             plan = measure(
                 [sys.executable, "-m", "cli", "plan", "--from", dump, "--node-group-label=group", "-o", "json"],
                 options.runs,
             )
-            loop, unneeded = pool.apply(measure_loop, (dump, options.runs))
+            loop, unneeded = pool.submit(measure_loop, dump, options.runs).result()
             costs = " | ".join(f"{seconds:.2f} s, {megabytes} MB" for seconds, megabytes in (load, plan))
             print(
                 f"| {size} | {unneeded} | {costs} | {plan[0] / load[0]:.2f} | {plan[1] / load[1]:.2f} | {loop:.2f} s |"
