@@ -132,7 +132,9 @@ class Checkup:
         if (client := self._client) is None:
             yield _NO_CLUSTER
             return
-        needed = permissions.needed(self._settings)
+        needed = [
+            each for each in permissions.needed(self._settings) if not permissions.is_optional(each, self._settings)
+        ]
         denied: dict[permissions.Permission, list[str]] = defaultdict(list)
         for permission in needed:
             if not _is_allowed(client, permission):

@@ -24,6 +24,11 @@ def _allow(verbs: str, group: str, resources: str, why: str, namespace: str = ""
     return [Permission(v, group, r, why, namespace, name) for r in resources.split() for v in verbs.split()]
 
 
+def is_optional(permission: Permission, settings: Settings) -> bool:
+    """Whether only an annotation could call for it, so that a role which lacks it is not at fault."""
+    return permission.resource == kinds.DEPLOYMENT.plural and not settings.surge_before_eviction
+
+
 def needed(settings: Settings) -> list[Permission]:
     """What these settings call for. A dry run is not told apart, so that it proves the real run's permissions."""
     home = settings.namespace

@@ -83,7 +83,7 @@ def test_each_broken_part_is_named_and_the_other_checks_go_on(world, doctor, dat
 
 def test_exactly_the_missing_permissions_are_named(world, doctor):
     world.group("a", 1)
-    withheld = {("create", "pods/eviction"), ("update", "leases")}
+    withheld = {("create", "pods/eviction"), ("update", "leases"), ("watch", "deployments")}
     rules = [
         {"apiGroups": [each.group], "resources": [each.resource], "verbs": [each.verb]}
         | ({"resourceNames": [each.name]} if each.name else {})
@@ -106,3 +106,4 @@ def test_exactly_the_missing_permissions_are_named(world, doctor):
 
     assert 'ClusterRole: {apiGroups: [""], resources: ["pods/eviction"], verbs: [create]}' in evictions
     assert "may not update leases named cluster-autoscaler" in lease and "Role in kube-system" in lease
+    assert "may not watch deployments" in doctor(1, kubeconfig=kubeconfig, surge_before_eviction=True)[0]
