@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, false, select
+from sqlalchemy import bindparam, false, select, update
 
 from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import DeletionStage
@@ -108,6 +108,9 @@ def move(
     wait(tx, row, 0, "")
     if state not in SUCCESSORS:
         row.finished_at, row.next_step_at, row.outcome = tx.now, None, message
+    if state in (State.ABORTED, State.FAILED, State.VANISHED) and row.tainted_at is not None:
+        unsent = update(Eviction).where(Eviction.deletion_id == row.id, Eviction.state == EvictionState.PLANNED)
+        tx.session.execute(unsent.values(state=EvictionState.DROPPED, open_since=None, updated_at=tx.now))
     if state is State.FAILED:
         back_off(tx, row)
         tx.group(row.node_group).failed_at = tx.now

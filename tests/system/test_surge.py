@@ -66,6 +66,16 @@ def test_a_surge_that_takes_too_long_is_undone_even_after_a_crash(world, install
     (row,) = await_rows(world, installation, [node], state="failed").values()
     assert "was available after 4s, so the surge is undone" in row["outcome"]
     await_undone(world, pod)
+    assert installation.query("SELECT state, open_since FROM evictions") == [{"state": "dropped", "open_since": None}]
+
+
+def test_a_node_that_vanishes_in_a_surge_leaves_no_eviction_planned(world, installation):
+    node, _ = stuck_in_a_surge(world, installation)
+
+    world.cloud.remove_by_someone_else(node)
+
+    await_rows(world, installation, [node], state="vanished")
+    assert installation.query("SELECT id FROM evictions WHERE state = 'planned' OR open_since IS NOT NULL") == []
 
 
 @pytest.mark.parametrize("command", ["cancel", "pause", "stand-down"])

@@ -55,14 +55,6 @@ def _undo_surges(claim: Claim[Deletion], records: Sequence[Eviction]) -> None:
         if row := rows.get(surged.get(pod.uid) or 0):
             with claim.alone(row):
                 reattach.reattach(claim.runtime, pod, row.node_group, partial(claim.check, row.id))
-    if unsent := [record.id for record in records if record.state is EvictionState.PLANNED]:
-        claim.finally_record(partial(_drop, unsent))
-
-
-def _drop(record_ids: list[int], tx: Transaction) -> None:
-    for record in tx.session.scalars(select(Eviction).where(Eviction.id.in_(record_ids))):
-        if record.state is EvictionState.PLANNED:
-            evictions.move(tx, record, EvictionState.DROPPED)
 
 
 def _with_running_instance(claim: Claim[Deletion]) -> list[Deletion]:
