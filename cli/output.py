@@ -14,6 +14,7 @@ import msgspec
 if TYPE_CHECKING:
     from rich.text import Text
 
+_MOST_ROWS = 20
 _BAR_WIDTH = 10
 _GAP = "  "
 _NARROWEST_WRAP = 30
@@ -103,6 +104,12 @@ class Screen:
         if rows:
             self.heading(title)
             self.table(headers, rows, indent=2)
+
+    def short_section(self, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+        """A section with only the first rows, for a command whose JSON has them all."""
+        self.section(title, headers, rows[:_MOST_ROWS])
+        if len(rows) > _MOST_ROWS:
+            self.line(f"and {len(rows) - _MOST_ROWS:,} more; `-o json` has them all", indent=2)
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, indent: int = 0) -> None:
         """Columns as kubectl prints them, numbers to the right. Only the last wraps. `headers` may be empty."""

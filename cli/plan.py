@@ -14,7 +14,6 @@ from ebbtide.settings import Settings
 add_arguments = plan_preview.add_arguments
 
 Rows = list[Sequence[Cell]]
-_MOST_ROWS = 20
 _MOST_NAMES = 3
 
 
@@ -75,15 +74,15 @@ def _show_freed(screen: Screen, verdicts: Sequence[Verdict]) -> None:
 def _show_zones(screen: Screen, plan: Plan) -> None:
     zones = plan_preview.nodes_by_zone(plan)
     if any(zone for zone, _, _ in zones):
-        _section(screen, "Nodes by zone", ["zone", "before", "after"], [[zone or "-", *n] for zone, *n in zones])
+        screen.short_section("Nodes by zone", ["zone", "before", "after"], [[zone or "-", *n] for zone, *n in zones])
 
 
 def _show_impacts(screen: Screen, plan: Plan) -> None:
     outages = [each for each in plan.impacts if each.reason.code is Code.NO_READY_POD]
     rows: Rows = [[each.reason.subject, _few(each.nodes), each.prevention] for each in outages]
-    _section(screen, "Workloads that it would leave with no Ready pod", ["workload", "on", "to prevent that"], rows)
+    screen.short_section("Workloads that it would leave with no Ready pod", ["workload", "on", "to prevent that"], rows)
     rows = [[each.reason.code, each.reason.message] for each in plan.impacts[len(outages) :]]
-    _section(screen, "Workloads that its drains would wait for", ["reason", "what"], rows)
+    screen.short_section("Workloads that its drains would wait for", ["reason", "what"], rows)
 
 
 def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
@@ -95,7 +94,7 @@ def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
     ranked = sorted(held.items(), key=lambda entry: (-len(entry[1]), entry[0]))
     rows: Rows = [[len(nodes), code, subject or "-", _few(list(nodes))] for (code, subject), nodes in ranked]
     title = "What keeps nodes (`ebbtide explain NODE` has the details)"
-    _section(screen, title, ["nodes", "reason", "object", "on"], rows)
+    screen.short_section(title, ["nodes", "reason", "object", "on"], rows)
 
 
 def _show_scale_ups(screen: Screen, plan: Plan) -> None:
@@ -103,7 +102,7 @@ def _show_scale_ups(screen: Screen, plan: Plan) -> None:
     for each in plan.scale_ups:
         sizes = f"{each.size_before} -> {each.size_before + each.delta}"
         rows.append([each.group, each.delta, sizes, _few([pod.key for pod in each.pods]) or each.why])
-    _section(screen, "Growth that it would ask for", ["group", "add", "size", "for"], rows)
+    screen.short_section("Growth that it would ask for", ["group", "add", "size", "for"], rows)
 
 
 def _show_pending(screen: Screen, plan: Plan) -> None:
@@ -117,18 +116,12 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
             rows.append([pods, reason.message])
             pods = ""
     title = "Pending pods that get no node (`ebbtide explain NAMESPACE/POD` has the details)"
-    _section(screen, title, ["pod", "why not"], rows)
+    screen.short_section(title, ["pod", "why not"], rows)
 
 
 def _show_rebalancing(screen: Screen, plan: Plan) -> None:
     rows: Rows = [[each.pod.key, each.pod.node_name, each.to, each.why] for each in plan.rebalance_evictions]
-    _section(screen, "Evictions that would rebalance", ["pod", "from", "to", "why"], rows)
-
-
-def _section(screen: Screen, title: str, headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-    screen.section(title, headers, rows[:_MOST_ROWS])
-    if len(rows) > _MOST_ROWS:
-        screen.line(f"and {len(rows) - _MOST_ROWS:,} more; `-o json` has them all", indent=2)
+    screen.short_section("Evictions that would rebalance", ["pod", "from", "to", "why"], rows)
 
 
 def _few(names: Sequence[str], most: int = _MOST_NAMES) -> str:

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ebbtide.cluster import api, keys, kinds
-from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Namespace, Pod
-from ebbtide.cluster.selectors import Requirement, Selector, as_query
+from ebbtide.cluster.selectors import Requirement, Selector
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.reasons import deployment_of, workload_of
 from ebbtide.planner.surge import wants_surge
@@ -36,8 +35,7 @@ def read_workloads(claim: Claim[C], pods: Sequence[Pod]) -> Snapshot:
 
     def run(reads: list[_Read]) -> None:
         for (kind, _), reply in zip(reads, claim.runtime.each(lambda read: read[1](), reads), strict=True):
-            error = reply.exception()
-            if not (kind.is_optional and isinstance(error, ApiError) and error.status == 403):
+            if not api.is_dispensable(kind, reply.exception()):
                 found.setdefault(kind, []).extend(reply.result())
 
     run([read for namespace, own in by_namespace.items() for read in _owner_reads(claim, namespace, own)])
@@ -84,7 +82,7 @@ def _sibling_queries(pods: list[Pod], owners: Snapshot) -> list[str]:
 
 
 def _merged(selectors: list[Selector]) -> list[str]:
-    """Selectors on the same keys become one query, which takes the values of any of them."""
+    """They use only `In`. Those on the same keys become one query, which takes the values of any of them."""
     by_keys: dict[tuple[str, ...], list[Selector]] = defaultdict(list)
     for selector in dict.fromkeys(selectors):
         by_keys[tuple(rule.key for rule in selector)].append(selector)
@@ -92,8 +90,10 @@ def _merged(selectors: list[Selector]) -> list[str]:
     for alike in by_keys.values():
         for start in range(0, len(alike), _VALUES_A_REQUEST):
             columns = zip(*alike[start : start + _VALUES_A_REQUEST], strict=True)
-            rules = [
-                Requirement(same[0].key, "In", tuple(sorted({v for r in same for v in r.values}))) for same in columns
-            ]
-            queries.append(as_query(tuple(rules)))
+            queries.append(",".join(map(_any_of, columns)))
     return queries
+
+
+def _any_of(rules: Sequence[Requirement]) -> str:
+    values = sorted({value for rule in rules for value in rule.values})
+    return f"{rules[0].key} in ({','.join(values)})"

@@ -23,8 +23,6 @@ _SCALE_UP_WAITS = {
     ScaleUpState.CLEANING_UP: "the cloud to take back what did not come",
 }
 
-_MOST_HELD_NODES = 20
-
 add_arguments = options.add_output
 
 
@@ -38,7 +36,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         _show_loops(screen, seen)
         _show_groups(screen, seen)
         _show_work(screen, seen)
-        _show_held(screen, seen)
+        screen.short_section("Nodes held back for their workloads", ["node", "reason", "why"], _held(seen))
         _show_recent(screen, seen)
     return 0
 
@@ -204,13 +202,6 @@ def _show_work(screen: Screen, seen: Overview) -> None:
     screen.section("Requests to remove a node", ["node", "by", "age", "answer"], rows)
     if not (seen.deletions or seen.scale_ups or seen.requests):
         screen.heading("No deletion or scale-up is in flight.")
-
-
-def _show_held(screen: Screen, seen: Overview) -> None:
-    rows = _held(seen)
-    screen.section("Nodes held back for their workloads", ["node", "reason", "why"], rows[:_MOST_HELD_NODES])
-    if len(rows) > _MOST_HELD_NODES:
-        screen.line(f"and {len(rows) - _MOST_HELD_NODES:,} more; `-o json` has them all", indent=2)
 
 
 def _show_recent(screen: Screen, seen: Overview) -> None:

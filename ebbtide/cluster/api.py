@@ -112,6 +112,11 @@ def cached_list(
     return list(decoding.decode_page(kind, body).items.values())
 
 
+def is_dispensable(kind: kinds.Kind, error: BaseException | None) -> bool:
+    """Whether a read failed only because RBAC forbids a kind that ebbtide can do without."""
+    return kind.is_optional and isinstance(error, ApiError) and error.status == 403
+
+
 def get_pvc(client: Client, namespace: str, name: str) -> Pvc | None:
     return get(client, kinds.PVC, f"{kinds.PVC.path_in(namespace)}/{name}")
 

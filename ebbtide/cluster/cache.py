@@ -35,9 +35,6 @@ class _Source:
     path: str
     selector: str = ""
 
-    def is_dispensable(self, error: Exception) -> bool:
-        return self.kind.is_optional and isinstance(error, ApiError) and error.status == 403
-
 
 def _sources(settings: Settings) -> list[_Source]:
     sources = [_Source(kind, kind.path) for kind in kinds.WATCHED]
@@ -55,7 +52,7 @@ def read_snapshot(client: Client, settings: Settings) -> Snapshot:
         try:
             return api.list_all(client, source.kind, source.selector, source.path)
         except ApiError as error:
-            if source.is_dispensable(error):
+            if api.is_dispensable(source.kind, error):
                 return None
             raise
 
@@ -92,7 +89,7 @@ class _Mirror:
                     self._list()
                 self._watch()
             except Exception as error:
-                if self.source.is_dispensable(error):
+                if api.is_dispensable(self.source.kind, error):
                     self.is_forbidden, self._version, self._trouble = True, "", ""
                     self._stopped.wait(_FORBIDDEN_RETRY_SECONDS)
                     continue

@@ -35,6 +35,11 @@ class ApiError(EbbtideError):
         self.status = status
         self.causes = causes or {}
 
+    @property
+    def is_final(self) -> bool:
+        """Whether asking again would get the same answer."""
+        return self.status in (400, 403, 422)
+
 
 class _Cause(msgspec.Struct):
     reason: str = ""

@@ -49,12 +49,6 @@ def equal_to(labels: Mapping[str, str] | None) -> Selector:
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted((labels or {}).items()))
 
 
-def as_query(selector: Selector) -> str:
-    """The value of a list's ``labelSelector``."""
-    forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
-    return ",".join(forms[rule.operator].format(rule.key, ",".join(rule.values)) for rule in selector)
-
-
 class SelectorIndex(Generic[T]):
     """Finds the selectors that match some labels, without trying them all."""
 

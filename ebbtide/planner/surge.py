@@ -1,13 +1,13 @@
 """Which pods get their replacement pod before they are evicted. Workers use this too."""
 
 from ebbtide.cluster import keys, kinds
-from ebbtide.cluster.objects import Deployment, Pdb, Pod, Taint
+from ebbtide.cluster.objects import Deployment, Pdb, Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.reasons import Code, Reason, about, deployment_of
+from ebbtide.planner.simulation.nodes import HARD_TAINT, tolerates
 from ebbtide.planner.workloads import Availability
 from ebbtide.settings import Settings
 
-_HARD_TAINT = Taint(keys.HARD_TAINT, "NoSchedule")
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
@@ -51,7 +51,7 @@ def surge_obstacle(pod: Pod, pdbs: list[Pdb], snapshot: Snapshot) -> str:
         pvc = snapshot.pvcs.get(f"{pod.shape.namespace}/{name}")
         if _SHARED_MODES.isdisjoint(modes := pvc.access_modes if pvc else ()):
             return f"its claim {name} is for a single-node volume ({', '.join(modes) or 'access modes unknown'})"
-    if any(toleration.tolerates(_HARD_TAINT) for toleration in pod.shape.tolerations):
+    if tolerates(pod.shape.tolerations, HARD_TAINT):
         return f"it tolerates the taint {keys.HARD_TAINT}, so its new pod could start on the same node"
     return next((f"{pdb.title} {why}" for pdb in pdbs if (why := _pdb_obstacle(pod, pdb, len(pdbs)))), "")
 

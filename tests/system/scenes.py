@@ -70,3 +70,8 @@ def await_clean_end(world, installation, deleted):
     world.until(lambda: all(row["state"] in FINAL for row in installation.deletions()), "every deletion to end")
     world.until(lambda: not world.tainted() and not world.cordoned(), "every node to be open")
     assert recorded() == sorted(world.cloud.deleted) == sorted(deleted)
+
+
+def held_nodes(ebbtide):
+    """Each node that `status` lists as held back for its workloads, with the reason's code."""
+    return [(each["node"], each["code"]) for each in ebbtide.json("status")["held"]]

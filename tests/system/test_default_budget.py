@@ -1,6 +1,6 @@
 from ebbtide.cluster import keys
 from sandbox.manifests import START_SECONDS
-from tests.system.scenes import NO_SECOND_TRY, await_clean_end, await_rows, spare_room
+from tests.system.scenes import NO_SECOND_TRY, await_clean_end, await_rows, held_nodes, spare_room
 
 SLOW_START = {START_SECONDS: "0.7"}
 
@@ -37,10 +37,7 @@ def test_a_bad_image_costs_one_replica_until_it_is_mended(world, installation, e
     assert row["outcome"].startswith("gave up after 2s of WaitingForReplicas: ReplicaSet default/web has 1 of its 3")
     world.patch_node(other, {"metadata": {"annotations": {keys.DO_NOT_DISRUPT: None}}})
 
-    def held():
-        return [(each["node"], each["code"]) for each in ebbtide.json("status")["held"]]
-
-    world.until(lambda: (other, "ReplacementPodNotReady") in held(), "the reason in the status")
+    world.until(lambda: (other, "ReplacementPodNotReady") in held_nodes(ebbtide), "the reason in the status")
     assert (len(world.referee.evictions), world.tainted()) == (1, [])
 
     world.kubelets.broken.clear()

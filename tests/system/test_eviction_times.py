@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 from ebbtide.cluster import keys
 from sandbox.api import pod_path
-from tests.system.scenes import annotate, await_clean_end, await_rows, only_in, spare_room
+from tests.system.scenes import annotate, await_clean_end, await_rows, held_nodes, only_in, spare_room
 
 
 def test_a_window_is_checked_again_before_the_first_eviction(world, installation, api_proxy, ebbtide):
@@ -37,10 +37,7 @@ def test_a_pod_that_was_just_moved_is_not_moved_again(world, installation, ebbti
     spare_room(world)
     annotate(world, second, keys.SCALE_DOWN_DISABLED, None)
 
-    def held():
-        return [(each["node"], each["code"]) for each in ebbtide.json("status")["held"]]
-
-    world.until(lambda: held() == [(second, "RecentlyEvicted")], "the reason in the status")
+    world.until(lambda: held_nodes(ebbtide) == [(second, "RecentlyEvicted")], "the reason in the status")
     explained = installation.command(
         "explain", second, "--repeat-eviction-delay=1h", "--node-group-label=sandbox/group"
     )

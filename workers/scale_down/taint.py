@@ -12,9 +12,6 @@ from workers.engine.queues import Task
 from workers.scale_down import results, validation
 from workers.scale_down.drain import step as drain
 
-# Asking again would get the same answer.
-_FINAL_REFUSALS = (400, 403, 422)
-
 
 def taint(claim: Claim[Deletion]) -> None:
     with results.step(claim, Task.TAINT):
@@ -37,7 +34,7 @@ def _taint_node(claim: Claim[Deletion], target: tuple[Deletion, Node]) -> result
     try:
         tainted = api.change_node(claim.runtime.client, node, patch, partial(claim.check, row.id))
     except ApiError as error:
-        if error.status in _FINAL_REFUSALS:
+        if error.is_final:
             return results.fail(Task.TAINT, str(error), row.errors + 1)
         raise
     if tainted is None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Taint, Toleration
 from ebbtide.cluster.selectors import NodeTerm, Requirement, Selector
 
 NodeSet = int
+HARD_TAINT = Taint(keys.HARD_TAINT, "NoSchedule")
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 

@@ -1,6 +1,5 @@
 """The drain stage that starts a replacement pod first, by detaching the old pod from its ReplicaSet."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from ebbtide.cluster import api, keys, marks
@@ -40,7 +39,7 @@ def surge(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
     for (drain, pods), answer in zip(found, answers, strict=True):
         surging = [pod for pod in pods if pod.uid in drain.records and drain.records[pod.uid].surged_at is not None]
         with claim.alone(drain.row):
-            answer = answer or next(_detach(claim, drain.row, surging, protection), None)
+            answer = answer or _detach(claim, drain.row, surging, protection)
             waiting = [pod for pod in surging if not protection.has_replacement_pod(pod, workloads)]
             if answer or waiting:
                 yield drain.row, answer or _wait_or_give_up(claim, drain, waiting)
@@ -77,18 +76,18 @@ def _record_surges(
     return None
 
 
-def _detach(claim: Claim[Deletion], row: Deletion, pods: list[Pod], protection: Protection) -> Iterator[results.Change]:
-    """Safe to repeat, so a patch that a crash kept from being sent is made up for. Yields what ends the drain."""
+def _detach(claim: Claim[Deletion], row: Deletion, pods: list[Pod], protection: Protection) -> results.Change | None:
+    """Safe to repeat, so a patch that a crash kept from being sent is made up for. Returns what ends the drain."""
     for pod in (pod for pod in pods if not pod.shape.detached_from):
         if (deployment := find_deployment(pod, protection.snapshot)) is None:
-            yield results.abort(f"{Code.SURGE_IMPOSSIBLE}: the Deployment of pod {pod.key} can no longer be read")
-            return
+            return results.abort(f"{Code.SURGE_IMPOSSIBLE}: the Deployment of pod {pod.key} can no longer be read")
         try:
             api.patch_pod(claim.runtime.client, pod, marks.detaching(pod, deployment), partial(claim.check, row.id))
         except ApiError as error:
-            if error.status not in (400, 403, 422):
+            if not error.is_final:
                 raise
-            yield results.fail(Task.DRAIN, f"{Code.SURGE_IMPOSSIBLE}: cannot remove {keys.POD_TEMPLATE_HASH}: {error}")
+            return results.fail(Task.DRAIN, f"{Code.SURGE_IMPOSSIBLE}: cannot remove {keys.POD_TEMPLATE_HASH}: {error}")
+    return None
 
 
 def _wait_or_give_up(claim: Claim[Deletion], drain: Drain, pods: list[Pod]) -> results.Change:

@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from ebbtide.cluster import keys
-from ebbtide.cluster.objects import HostPort, Pod, PodTerm, Shape, Spread, Taint
+from ebbtide.cluster.objects import HostPort, Pod, PodTerm, Shape, Spread
 from ebbtide.cluster.selectors import Selector, SelectorIndex, matches
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.simulation.filters.base import Filter, Rule
 from ebbtide.planner.simulation.filters.node_affinity import NodeAffinityFilter
-from ebbtide.planner.simulation.nodes import CORDON, NodeIndex, NodeSet, tolerates
+from ebbtide.planner.simulation.nodes import CORDON, HARD_TAINT, NodeIndex, NodeSet, tolerates
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
-_DELETION_TAINTS = (Taint(keys.HARD_TAINT, "NoSchedule"), CORDON)
+_DELETION_TAINTS = (HARD_TAINT, CORDON)
 
 
 class PodCounter:
