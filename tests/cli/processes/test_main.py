@@ -1,5 +1,4 @@
 import os
-import resource
 import socket
 import subprocess
 import sys
@@ -16,9 +15,14 @@ PRINTERS = pytest.mark.parametrize(
 )
 
 
-def ebbtide(*words, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.run([sys.executable, "-m", "cli", *words], text=True, **options)
+def ebbtide(*words, before="", **options):
+    """Runs the command, after the Python statement `before` has prepared its process."""
+    command = [sys.executable, "-m", "cli", *words]
+    if before:
+        # Not `preexec_fn`: it runs the fork handlers of this process, and gRPC's write to the child's stderr.
+        launcher = f"import os, resource, sys; {before}; os.execv(sys.argv[1], sys.argv[1:])"
+        command = [sys.executable, "-c", launcher, *command]
+    return subprocess.run(command, text=True, **({"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options))
 
 
 @pytest.mark.parametrize(
@@ -77,19 +81,19 @@ def test_output_that_is_cut_short_is_a_failure(tmp_path, words, unbuffered):
             *words,
             stdout=file,
             env=os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"},
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+            before="resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))",
         )
     assert (result.returncode, result.stderr) == (1, "ebbtide: cannot write to standard output: File too large\n")
 
 
 @PRINTERS
 def test_a_closed_standard_output_is_a_failure(words):
-    result = ebbtide(*words, preexec_fn=lambda: os.close(1))
+    result = ebbtide(*words, before="os.close(1)")
     assert (result.returncode, result.stderr) == (1, "ebbtide: cannot write to standard output: Bad file descriptor\n")
 
 
 def test_a_closed_standard_error_keeps_errors_out_of_the_output():
-    result = ebbtide("runn", preexec_fn=lambda: os.close(2))
+    result = ebbtide("runn", before="os.close(2)")
     assert (result.returncode, result.stdout) == (2, "")
 
 
