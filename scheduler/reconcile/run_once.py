@@ -4,7 +4,6 @@ import dataclasses
 import time
 from dataclasses import dataclass
 
-import msgspec
 from sqlalchemy import select
 
 from ebbtide.cluster.cache import Cache
@@ -19,11 +18,10 @@ from ebbtide.planner.results import Plan
 from ebbtide.providers.base import instance_key
 from models import actions, evictions, loops, scale_ups
 from models.database import Transaction
-from models.report import report_of
 from models.states import Mode, ScaleUpState
 from models.tables import NodeGroup
 from scheduler.leadership.database_lease import DatabaseLease
-from scheduler.reconcile import dry_run, store_plan, sync_taints, track_scale_ups
+from scheduler.reconcile import documents, dry_run, store_plan, sync_taints, track_scale_ups
 from scheduler.reconcile.read_groups import NodeGroupReader
 from scheduler.reconcile.read_in_flight import read_bought, read_in_flight, read_scaled_up_for, with_calls_since
 from workers.engine.runtime import Runtime
@@ -82,12 +80,7 @@ class Reconciler:
             self._begin_term(inputs.snapshot)
         given = inputs.snapshot, inputs.node_groups, inputs.in_flight, self._memory, self._settings, inputs.at
         plan, memory = make_plan(*given, rebalancing=self._rebalancing, stopwatch=time.monotonic)
-        documents = {
-            loops.MEMORY: msgspec.json.encode(memory),
-            loops.SCALED_UP_FOR: msgspec.json.encode(sorted(inputs.in_flight.scaled_up_for)),
-            loops.DEFERRED: msgspec.json.encode(memory.deferred_pods),
-            loops.REPORT: msgspec.json.encode(report_of(plan, inputs.node_groups, memory)),
-        }
+        encoded = documents.encode(plan, inputs.node_groups, inputs.in_flight, memory)
         with self._runtime.database.write() as tx:
             loop = loops.leased(tx, self._mode, self._lease.holder)
             if loop is None or term != self._lease.term:
@@ -95,10 +88,10 @@ class Reconciler:
             changed = self._store(tx, inputs, plan)
             loop.planned_at, loop.error = tx.now, ""
             loop.node_count, loop.pod_count = len(inputs.snapshot.nodes), len(inputs.snapshot.pods)
-            for name, body in documents.items():
+            for name, body in encoded.items():
                 if body != self._stored.get(name):
                     loops.store(tx, self._mode, name, body.decode())
-        self._memory, self._stored, self._term = memory, documents, term
+        self._memory, self._stored, self._term = memory, encoded, term
         return LoopResult(inputs, plan, changed)
 
     def _read(self) -> LoopInputs:

@@ -1,0 +1,18 @@
+"""The documents that each loop stores beside its rows."""
+
+import msgspec
+
+from ebbtide.planner.inputs import InFlight, NodeGroups
+from ebbtide.planner.memory import Memory
+from ebbtide.planner.results import Plan
+from models import loops
+from models.report import report_of
+
+
+def encode(plan: Plan, node_groups: NodeGroups, in_flight: InFlight, memory: Memory) -> dict[str, bytes]:
+    return {
+        loops.MEMORY: msgspec.json.encode(memory),
+        loops.SCALED_UP_FOR: msgspec.json.encode(sorted(in_flight.scaled_up_for)),
+        loops.DEFERRED: msgspec.json.encode(memory.deferred_pods),
+        loops.REPORT: msgspec.json.encode(report_of(plan, node_groups, memory)),
+    }
