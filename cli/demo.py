@@ -36,8 +36,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         tour.build(world)
         address = f"127.0.0.1:{free_port()}"
         installation.run("--flower", flower_address=address, **tour.FLAGS)
-        # Unfiltered, the first page is all scans.
-        flower = f"http://{address}/tasks?worker=actions"
+        flower = f"http://{address}/tasks"
         screen.line("ebbtide is running. Watch its tasks in Flower: ", Styled(flower, "bold cyan"))
         try:
             _perform(screen, world, installation)

@@ -73,18 +73,19 @@ def serve(access: Access) -> int:
     from flower.options import default_options as chosen
     from flower.urls import settings as web_settings
 
+    from cli import flower_task_list
     from workers.engine.app import app
 
     # Set here and not through Flower's command, which would also obey FLOWER_* and a flowerconfig.py in the folder.
     chosen.address, chosen.port = access.host, access.port
     chosen.read_only = not access.control
     chosen.basic_auth = [access.login] if access.login else []
-    # A task's arguments are where its node and group are named.
-    chosen.tasks_columns = "name,uuid,args,state,received,runtime,worker"
+    chosen.tasks_columns, chosen.format_task = flower_task_list.COLUMNS, flower_task_list.with_error_as_result
     chosen.max_tasks = 10_000
     # A worker has a new name each time it starts.
     chosen.purge_offline_workers = 300
-    flower = Flower(capp=app, options=chosen, **web_settings)
+    templates = flower_task_list.Templates(web_settings["template_path"])
+    flower = Flower(capp=app, options=chosen, template_loader=templates, **web_settings)
     port = flower.start_http_server()
     log.info("Flower is at http://%s:%d", f"[{access.host}]" if ":" in access.host else access.host or "0.0.0.0", port)
     flower.io_loop.asyncio_loop.add_signal_handler(signal.SIGTERM, flower.stop)

@@ -8,8 +8,9 @@ from sqlalchemy import bindparam, false, select, update
 
 from ebbtide.planner.disruption import WITHOUT_NODE
 from ebbtide.planner.inputs import DeletionStage
-from models import counts
+from models import counts, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import CANCELLABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
 from models.tables import Deletion, Eviction, Failure, NodeBackoff
 
@@ -146,8 +147,8 @@ def note(tx: Transaction, row: Deletion, message: str) -> None:
 
 
 def roll_back(tx: Transaction, row: Deletion, why: str, ends_as: State = State.ABORTED, actor: str = "") -> None:
-    move(tx, row, State.ROLLING_BACK, why, phase=Phase.UNTAINT, within=ROLLBACK_SECONDS, actor=actor)
     row.ends_as, row.outcome = ends_as, why
+    move(tx, row, State.ROLLING_BACK, why, phase=Phase.UNTAINT, within=ROLLBACK_SECONDS, actor=actor)
 
 
 def cancel(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
@@ -181,6 +182,7 @@ def record_failure(tx: Transaction, row: Deletion, step: str, attempt: int, erro
     where = {"node_name": row.node_name, "node_group": row.node_group}
     tx.session.add(Failure(deletion_id=row.id, step=step, attempt=attempt, error=error, at=tx.now, **where))
     tx.count(counts.Total.FAILURES, step=step)
+    journal.add(Kind.ERROR, name=row.node_name, detail=error, tx=tx)
     tx.after_commit.append(lambda: log.warning("%s failed: %s", step, error, extra=log_fields(row)))
 
 
@@ -207,5 +209,6 @@ def back_off(tx: Transaction, row: Deletion) -> None:
 def _record(tx: Transaction, row: Deletion, before: State | None, message: str, actor: str) -> None:
     state = row.state
     tx.add_event(row, from_state=before, to_state=state, message=message, actor=actor)
+    journal.deletion_moved(tx, row, before, message)
     prefix = "dry run: " if row.dry_run else ""
     tx.after_commit.append(lambda: log.info("%s%s: %s", prefix, state, message, extra=log_fields(row)))

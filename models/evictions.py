@@ -11,8 +11,9 @@ from ebbtide.cluster.wire.shapes import encode_shape
 from ebbtide.planner.inputs import OpenEviction
 from ebbtide.planner.reasons import Reason, workload_of
 from ebbtide.planner.workloads import Availability
-from models import counts
+from models import counts, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import EvictionReason, EvictionState
 from models.tables import Deletion, Eviction
 
@@ -66,6 +67,7 @@ def move(tx: Transaction, row: Eviction, state: EvictionState) -> None:
         counts.pod_evicted(tx, row)
         fields = {"node": row.node_name, "group": row.node_group, "deletion": row.deletion_id}
         pod = f"{row.namespace}/{row.pod_name}"
+        journal.add(Kind.EVICTION, "evicted", pod, tx=tx)
         tx.after_commit.append(lambda: log.info("evicted %s (%s)", pod, row.reason, extra=fields))
 
 

@@ -13,8 +13,9 @@ from ebbtide.planner.node_status import failed_to_start, is_ready, startup_ends
 from ebbtide.planner.results import ScaleUpPlan
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
-from models import counts
+from models import counts, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import SCALE_UP_SUCCESSORS, ScaleUpState
 from models.tables import Failure, ScaleUp, ScaleUpEvent, ScaleUpPod
 
@@ -127,6 +128,7 @@ def record_failure(tx: Transaction, row: ScaleUp, step: str, attempt: int, error
     group = row.node_group
     tx.session.add(Failure(scale_up_id=row.id, node_group=group, step=step, attempt=attempt, error=error, at=tx.now))
     tx.count(counts.Total.FAILURES, step=step)
+    journal.add(Kind.ERROR, name=journal.name_of_group(group), detail=error, tx=tx)
     tx.after_commit.append(lambda: log.warning("%s failed: %s", step, error, extra={"group": group}))
 
 
@@ -146,5 +148,6 @@ def back_off(tx: Transaction, group_id: str, settings: Settings) -> None:
 def _record(tx: Transaction, row: ScaleUp, before: ScaleUpState | None, message: str) -> None:
     state = row.state
     tx.session.add(ScaleUpEvent(scale_up=row, at=tx.now, from_state=before, to_state=state, message=message))
+    journal.scale_up_moved(tx, row, before, message)
     prefix, fields = "dry run: " if row.dry_run else "", {"group": row.node_group}
     tx.after_commit.append(lambda: log.info("%sscale-up %d %s: %s", prefix, row.id, state, message, extra=fields))

@@ -12,7 +12,8 @@ from ebbtide.cluster.cache import Cache
 from ebbtide.cluster.objects import Pod
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.reasons import Code, workload_of
-from models import loops
+from models import journal, loops
+from models.journal import Kind
 from scheduler.drain_wakeups import DrainWakeups
 from scheduler.fallback import LATE_SECONDS, Fallback
 from scheduler.leadership.database_lease import DatabaseLease
@@ -130,6 +131,8 @@ class Loop:
             if warning not in self._warnings:
                 log.warning("%s", warning)
         self._warnings = plan.warnings
+        for eviction in plan.rebalance_evictions if done.changed else ():
+            journal.add(Kind.EVICTION, "planned to rebalance", eviction.pod.key)
         if done.changed:
             self._want("the last loop changed something")
         if self._settings.frequent_loops_enabled and plan.due is not None and plan.due > inputs.at:
@@ -140,6 +143,7 @@ class Loop:
             self._triggers.want(why)
 
     def _record_error(self, error: str) -> None:
+        journal.add(Kind.ERROR, "no plan", detail=error)
         with suppress(EbbtideError), self._runtime.database.write() as tx:
             if loop := loops.leased(tx, loops.mode_of(self._settings), self._lease.holder):
                 loop.error = error

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from functools import partial
 from typing import Any
 
 from celery import signals
@@ -12,14 +13,14 @@ from workers.engine import runtime
 from workers.engine.app import app
 from workers.engine.queues import LOOP, Task
 from workers.engine.sweeper import SWEEP_SECONDS
+from workers.engine.task_results import NOTHING_TO_DO, Result, ShownUnlessIdle, StepFailed, report
 
 _loop: Loop | None = None
 
 
-@app.task(name=Task.LOOP.value)  # type: ignore[untyped-decorator]
-def tick(requested_at: float | None = None, only_freed_slots: bool = False, hops: int = 0) -> None:
-    if _loop is not None:
-        _loop.tick(requested_at, only_freed_slots, hops)
+@app.task(name=Task.LOOP.value, throws=(StepFailed,), send_events=False, Request=ShownUnlessIdle)  # type: ignore[untyped-decorator]
+def tick(requested_at: float | None = None, only_freed_slots: bool = False, hops: int = 0) -> Result:
+    return report(partial(_loop.tick, requested_at, only_freed_slots, hops)) if _loop else Result(NOTHING_TO_DO)
 
 
 def _every(seconds: float, task: Task, label: str) -> dict[str, Any]:

@@ -11,11 +11,12 @@ from ebbtide.cluster import api
 from ebbtide.cluster.api import Answer, EvictionReply
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.eviction_rules import eviction_rank
-from models import evictions
+from models import evictions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import TAKEN_EFFECT, EvictionReason, EvictionState
 from models.tables import Deletion, Eviction
-from workers.engine.claims import Claim, NotSent
+from workers.engine.claims import Claim, NotSent, name_of
 from workers.protection import Protection
 
 C = TypeVar("C", Deletion, Eviction)
@@ -100,6 +101,9 @@ def _record_reply(tx: Transaction, row: Eviction, before: EvictionState, sent: F
     # The pod is gone because the request before this one, which got no answer, took effect.
     was_ours = reply.answer is Answer.GONE and before is EvictionState.REQUESTED
     _store(tx, row, EvictionState.EVICTED if was_ours else evictions.STATE_AFTER[reply.answer])
+    # A PDB that refuses is at work, and no error.
+    if _holds_up_others(row):
+        journal.add(Kind.ERROR, name=row.node_name, detail=f"{name_of(row)}: {row.error}", tx=tx)
 
 
 def _record_late_reply(tx: Transaction, row_id: int, sent: Future[EvictionReply]) -> None:

@@ -8,7 +8,9 @@ from ebbtide.cluster import api, marks
 from ebbtide.cluster.marks import Mark
 from ebbtide.cluster.objects import Node
 from ebbtide.providers.base import instance_key
+from models import journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import UNTAINTING, MarkAction
 from models.tables import MarkChange
 from workers import live_reads, reattach
@@ -26,6 +28,7 @@ def mark(claim: Claim[MarkChange]) -> None:
     with claim.running(_retry_or_drop):
         for row in (row for row in claim.rows if row.errors == _TAINT_SET):
             claim.then(row, _drop)
+            journal.add(Kind.ACTION, "gave the scheduler time to see the soft taint of", row.node_name)
         running: set[str] = set()
         if untainting := {row.node_name: row for row in claim.rows if row.action in UNTAINTING}:
             for pod in reattach.detached_pods(claim.runtime):
@@ -38,24 +41,29 @@ def mark(claim: Claim[MarkChange]) -> None:
         nodes = live_reads.read_nodes(claim, claim.undecided())
         for (row, _), change in zip(nodes, claim.runtime.each(partial(_apply, claim, running), nodes), strict=True):
             with claim.alone(row):
-                change.result()
+                journal.add(Kind.ACTION, change.result(), row.node_name)
                 claim.then(row, partial(_finish, claim.settings.node_delete_delay_after_taint))
 
 
-def _apply(claim: Claim[MarkChange], running: set[str], target: tuple[MarkChange, Node | None]) -> None:
+def _apply(claim: Claim[MarkChange], running: set[str], target: tuple[MarkChange, Node | None]) -> str:
+    """Returns what it did to the node."""
     row, node = target
     client, check = claim.runtime.client, partial(claim.check, row.id)
     if node is None:
-        return
+        return "found no node"
     if row.action is MarkAction.SOFT_TAINT:
         api.change_node(client, node, lambda now: marks.adding(now, _SOFT, claim.now()), check)
-    elif row.action is MarkAction.LIFT_SOFT_TAINT:
+        return "soft-tainted"
+    if row.action is MarkAction.LIFT_SOFT_TAINT:
         api.change_node(client, node, lambda now: marks.removing(now, marks.owned(now) & _SOFT), check)
-    elif instance_key(node.provider_id) in running:
+        return "lifted the soft taint of"
+    if instance_key(node.provider_id) in running:
         inherited = _left_by_predecessor(claim, node) if row.action is MarkAction.TAKE_OVER else frozenset()
         check = partial(_check_still_unexplained, claim, row)
         api.change_node(client, node, lambda now: marks.removing(now, marks.owned(now) | inherited), check)
         log.info("cleared marks that no deletion explains", extra={"node": node.name, "group": row.node_group})
+        return "cleared the leftover marks of"
+    return "found no running instance, and so left the marks of"
 
 
 def _left_by_predecessor(claim: Claim[MarkChange], node: Node) -> frozenset[Mark]:
@@ -70,7 +78,7 @@ def _check_still_unexplained(claim: Claim[MarkChange], row: MarkChange) -> None:
     """The loop drops the row when it starts a deletion of this node, whose marks must then stay."""
     with claim.runtime.database.read() as tx:
         if row.id not in claim.held_ids(tx):
-            raise NotSent
+            raise NotSent("the loop has other plans for the node")
     claim.check(row.id)
 
 

@@ -8,7 +8,8 @@ from sqlalchemy import select
 from ebbtide.cluster import api, keys, kinds, marks
 from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Pod
-from models import evictions
+from models import evictions, journal
+from models.journal import Kind
 from models.states import EvictionReason, EvictionState
 from models.tables import Eviction
 from workers.engine.runtime import Runtime
@@ -43,8 +44,10 @@ def reattach(runtime: Runtime, pod: Pod, group: str, before_send: Callable[[], N
             raise
         # The node is untainted all the same, and the loop asks again for as long as the pod is detached.
         log.warning("cannot undo the surge of %s: %s", pod.key, error, extra=fields)
+        journal.add(Kind.ERROR, "cannot undo the surge of", f"pod {pod.key}", str(error))
     else:
         log.info("undid the surge of %s", pod.key, extra=fields)
+        journal.add(Kind.ACTION, "undid the surge of", f"pod {pod.key}")
 
 
 def _evict(runtime: Runtime, pod: Pod, group: str, before_send: Callable[[], None]) -> str:

@@ -8,12 +8,13 @@ from ebbtide.cluster.objects import Namespace, Pod
 from ebbtide.planner.eviction_times import window_objection
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.rebalance.evictor import opts_out
-from models import deletions, evictions
+from models import deletions, evictions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import EvictionState
 from models.tables import Eviction
 from workers import eviction
-from workers.engine.claims import Claim
+from workers.engine.claims import Claim, name_of
 from workers.protection import Protection
 from workers.workload_reads import read_namespaces
 
@@ -57,6 +58,7 @@ def _end(
 ) -> None:
     if row.pod_uid in held and held[row.pod_uid].code is Code.WAITING_FOR_REPLICAS:
         row.next_step_at = tx.now + _REPLICAS_POLL_SECONDS
+        journal.add(Kind.WAIT, name=name_of(row), detail=held[row.pod_uid].with_code, tx=tx)
         return
     if row.state is EvictionState.REQUESTED and state_when_read is EvictionState.PLANNED:
         # Its answer was lost just now, and the next read of the pod will tell.
@@ -66,6 +68,10 @@ def _end(
     if row.state in (EvictionState.PLANNED, EvictionState.REQUESTED):
         evictions.move(tx, row, EvictionState.DROPPED)
     row.next_step_at = None
+    if row.state is EvictionState.REFUSED and not row.pdb:
+        journal.add(Kind.FAILURE, name=row.node_name, detail=f"{name_of(row)}: {row.error}", tx=tx)
+    elif row.state is not EvictionState.EVICTED:
+        journal.add(Kind.ACTION, "did not evict", name_of(row), row.error or "the plan is out of date", tx=tx)
 
 
 def _retry(tx: Transaction, row: Eviction, error: Exception) -> None:

@@ -16,8 +16,9 @@ from sqlalchemy import Executable, bindparam, select, update
 
 from ebbtide.errors import EbbtideError
 from ebbtide.providers.base import Provider
-from models import deletions, loops
+from models import deletions, journal, loops
 from models.database import DatabaseUnavailable, Transaction
+from models.journal import Kind
 from models.loops import LeaderConfig
 from models.states import Phase
 from models.tables import Deletion, Eviction, MarkChange, NodeGroup, ScaleUp
@@ -30,6 +31,7 @@ R = TypeVar("R", Deletion, ScaleUp, Eviction, MarkChange)
 OnError = Callable[[Transaction, R, Exception], None]
 OnStored = Callable[[Transaction, Sequence[R]], None]
 
+WAITING_FOR_LEASE = "a loop to hold the lease"
 CLAIM_SECONDS = 6.0
 # The holder stops sending this long before anybody else may start.
 _MARGIN_SECONDS = 1.0
@@ -41,6 +43,11 @@ _REPLY_SECONDS = 300.0
 
 class NotSent(Exception):
     """A request was not sent, because the claim or the lease had run out, or ebbtide was paused. Nothing failed."""
+
+    @classmethod
+    def because_of(cls, config: LeaderConfig | None) -> "NotSent":
+        """For a step that has found no leader, or a pause."""
+        return cls("ebbtide was paused" if config else "no loop holds the lease")
 
 
 class _Statements:
@@ -173,8 +180,12 @@ class Claim(Generic[R]):
         if not isinstance(error, EbbtideError | NotSent):
             log.error("unexpected error", exc_info=error, extra={"group": self.group_id})
         change = _again_soon if isinstance(error, NotSent) else lambda tx, new: self._on_error(tx, new, error)
+        if isinstance(error, NotSent):
+            journal.add(Kind.ACTION, "sent nothing more", detail=str(error))
         for row in rows:
             self.then(row, change)
+            if not isinstance(error, NotSent):
+                journal.add(Kind.ERROR, name=name_of(row), detail=str(error) or type(error).__name__)
 
     def _has_lock(self, tx: Transaction, group: NodeGroup) -> bool:
         return group.lock_token == self._token and group.lock_expires_at > tx.now
@@ -227,6 +238,13 @@ class Claim(Generic[R]):
                 group_lock.release(tx, self.group_id, self._token, rows)
 
 
+def name_of(row: dispatch.Row) -> str:
+    """What the journal calls the row."""
+    if isinstance(row, Eviction):
+        return f"pod {row.namespace}/{row.pod_name}"
+    return journal.name_of_group(row.node_group) if isinstance(row, ScaleUp) else row.node_name
+
+
 def _again_soon(tx: Transaction, row: R) -> None:
     row.next_step_at = tx.now + 0.5
 
@@ -251,9 +269,14 @@ def take(runtime: Runtime, choose: Callable[[Transaction], Sequence[R]], *, lock
     with runtime.database.write() as tx:
         if (config := runtime.leader_config(tx)) is None or config.cluster_uid != cluster_uid:
             loops.require_cluster(tx, cluster_uid)
-        if config is None or not (rows := choose(tx)):
+        if config is None:
+            journal.add(Kind.WAIT, detail=WAITING_FOR_LEASE)
+            return None
+        if not (rows := choose(tx)):
             return None
         if not lock:
             return Claim(runtime, tx, config, rows)
-        group = tx.group(rows[0].node_group)
-        return Claim(runtime, tx, config, rows, group) if group_lock.is_free(group, tx.now) else None
+        if not group_lock.is_free(group := tx.group(rows[0].node_group), tx.now):
+            journal.add(Kind.WAIT, detail=group_lock.WAITING_FOR)
+            return None
+        return Claim(runtime, tx, config, rows, group)

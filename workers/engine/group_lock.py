@@ -10,6 +10,8 @@ from models.states import Phase, ScaleUpState
 from models.tables import Deletion, NodeGroup
 from workers.engine import dispatch
 
+WAITING_FOR = "the group's last cloud call to end"
+
 _QUEUED = (
     select(Deletion)
     .where(Deletion.finished_at.is_(None), Deletion.node_group == bindparam("group"))

@@ -36,7 +36,7 @@ class SendGuard(Generic[R]):
         with claim.runtime.database.write() as tx:
             group, config = claim.locked_group(tx), claim.runtime.leader_config(tx)
             if config is None or self.is_paused(config):
-                raise NotSent("ebbtide was paused" if config else "no loop holds the lease")
+                raise NotSent.because_of(config)
             if tx.now > self.send_by or not self.row_ids <= claim.held_ids(tx):
                 raise NotSent("the call was not sent in time")
             self._settle(tx, group, _LEAVE_SECONDS + provider.call_seconds + provider.settle_seconds)

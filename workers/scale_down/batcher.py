@@ -8,8 +8,9 @@ from sqlalchemy import select
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
-from models import deletions
+from models import deletions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import Phase
 from models.tables import Deletion
 from workers.engine import dispatch
@@ -80,6 +81,8 @@ def flush(runtime: Runtime, group_id: str) -> None:
     if 0 < seconds_left < _NEARLY_CLOSED_SECONDS:
         dispatch.send(Task.FLUSH, group_id, label=f"group {group_id}", countdown=seconds_left)
     if not members:
+        if seconds_left:
+            journal.add(Kind.WAIT, detail=_WAITING_FOR)
         return
     with runtime.database.write() as tx:
         query = select(Deletion).where(Deletion.id.in_(members), Deletion.phase == Phase.BATCH_WINDOW)
@@ -87,6 +90,7 @@ def flush(runtime: Runtime, group_id: str) -> None:
             due = min(row.wait_until, tx.now)
             deletions.wait(tx, row, 0, "its cloud call", Phase.QUEUED)
             deletions.fence(row)
+            journal.add(Kind.ACTION, "closed the batch window with", row.node_name, tx=tx)
             # A flush that comes after an outage must not make the node look fresh.
             row.wait_until = due
     delete.delete(runtime, group_id)

@@ -13,8 +13,9 @@ from sqlalchemy import bindparam, select, update
 from ebbtide.backoff import doubling
 from ebbtide.providers.base import FollowsOperations, Group, ProviderError
 from ebbtide.providers.reads import warn_once
-from models import deletions
+from models import deletions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import CallOutcome, Phase, State
 from models.tables import Batch, BatchMember, Deletion
 from workers.engine import claims
@@ -38,6 +39,7 @@ _RECORD_MEMBERS = (
 def accept(tx: Transaction, row: Deletion, pause: float = 0.0) -> None:
     tx.group(row.node_group).shrunk_at = tx.now
     row.errors = 0
+    journal.add(Kind.ACTION, "the cloud accepted the deletion of", row.node_name, tx=tx)
     deletions.wait(tx, row, pause, "the instance to go", Phase.ACCEPTED)
 
 

@@ -6,8 +6,9 @@ from functools import partial
 from sqlalchemy import bindparam, update
 
 from ebbtide.providers.base import Busy, Group, Refused, Target, Underway
-from models import counts, deletions
+from models import counts, deletions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import CallOutcome, Phase, State
 from models.tables import Batch, BatchMember, Deletion, NodeGroup
 from workers import throttling
@@ -30,12 +31,16 @@ def delete(runtime: Runtime, group_id: str) -> None:
     with runtime.database.read() as tx:
         config, stored = runtime.leader_config(tx), tx.session.get(NodeGroup, group_id)
         if config is None or stored is None or not group_lock.is_free(stored, tx.now):
+            journal.add(Kind.WAIT, detail=group_lock.WAITING_FOR if config else claims.WAITING_FOR_LEASE)
             return
     settings = config.settings
     most = runtime.provider(settings).max_batch if settings.node_deletion_batcher_interval > 0 else 1
 
     def choose(tx: Transaction) -> Sequence[Deletion]:
-        return [] if group_lock.scale_up_is_first(tx, group_id) else group_lock.queued(tx, group_id, most)
+        if group_lock.scale_up_is_first(tx, group_id):
+            journal.add(Kind.WAIT, detail="the group's scale-up, which goes first")
+            return []
+        return group_lock.queued(tx, group_id, most)
 
     if not (claim := claims.take(runtime, choose, lock=True)):
         return
@@ -47,7 +52,7 @@ def delete(runtime: Runtime, group_id: str) -> None:
         members = validation.validate(claim, rows, group)
         with runtime.database.write() as tx:
             if tx.now > began_at + _VALIDATION_SECONDS:
-                raise NotSent("the second look took too long to be trusted")
+                raise NotSent("the validation took too long to be trusted")
             members = _within_minimum(tx, claim, members, group)
             batch = _record_batch(tx, claim, members) if members else None
         if batch:
@@ -58,7 +63,7 @@ def _within_minimum(tx: Transaction, claim: Claim[Deletion], members: Members, g
     claim.locked_group(tx)
     config = claim.runtime.leader_config(tx)
     if config is None or config.paused:
-        raise NotSent
+        raise NotSent.because_of(config)
     held = claim.held_ids(tx)
     # If only some can go, let it be those whose pods have been disturbed already.
     members = sorted((member for member in members if member[0].id in held), key=lambda m: not m[0].needs_drain)

@@ -10,8 +10,9 @@ from functools import partial
 from ebbtide.backoff import doubling
 from ebbtide.planner.inputs import DeletionStage
 from ebbtide.providers.base import LONGEST_WAIT_SECONDS, Busy
-from models import deletions
+from models import deletions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import Phase, State
 from models.tables import Deletion
 from workers import throttling
@@ -109,16 +110,18 @@ def _retry(task: Task, tx: Transaction, row: Deletion, error: Exception) -> None
 
 @contextmanager
 def step(claim: Claim[Deletion], task: Task) -> Iterator[None]:
-    """Runs a step, and wakes the loop if that freed a slot or ended a rollback."""
+    """Runs a step, says what its nodes wait for, and wakes the loop if it freed a slot or ended a rollback."""
     before = {row.id: deletions.stage_of(row) for row in claim.rows}
 
-    def wake(tx: Transaction, rows: Sequence[Deletion]) -> None:
+    def stored(tx: Transaction, rows: Sequence[Deletion]) -> None:
+        for row in (row for row in rows if row.waiting_for):
+            journal.add(Kind.WAIT, name=row.node_name, detail=row.waiting_for, tx=tx)
         is_news = any(changes_the_plan(before[row.id], deletions.stage_of(row)) for row in rows)
         if is_news and claim.settings.frequent_loops_enabled:
             why = f"after {task.step}, {dispatch.label(rows)}"
             dispatch.wake_loop(tx, why, only_freed_slots=task is not Task.ROLL_BACK)
 
-    with claim.running(partial(_retry, task), wake):
+    with claim.running(partial(_retry, task), stored):
         yield
 
 

@@ -11,8 +11,9 @@ from sqlalchemy import select
 from ebbtide.cluster import api, marks
 from ebbtide.cluster.objects import Node, Pod
 from ebbtide.providers.base import MarksInstances
-from models import deletions, evictions
+from models import deletions, evictions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import TAKEN_EFFECT, EvictionState, State
 from models.tables import Deletion, Eviction
 from workers import reattach
@@ -98,4 +99,5 @@ def _end(tx: Transaction, row: Deletion) -> None:
 
 def _give_up(tx: Transaction, row: Deletion) -> None:
     why = f"{row.outcome}; the rollback ran out of time waiting for {row.waiting_for}, and is left to the loop"
+    journal.add(Kind.FAILURE, name=row.node_name, detail=why, tx=tx)
     deletions.move(tx, row, State.FAILED, why)

@@ -15,7 +15,7 @@ from models.states import ScaleUpState
 from models.tables import ScaleUp
 from workers.engine.claims import Claim
 from workers.engine.queues import Task
-from workers.group_capacity import live_instances, shortest_poll
+from workers.group_capacity import live_instances
 from workers.scale_up import resize
 
 
@@ -28,7 +28,7 @@ def clean_up(claim: Claim[ScaleUp]) -> None:
             # A scale-up whose reply was lost learns its outcome from the size, which must not change first.
             unsure = any(other.state is ScaleUpState.CALLING for other in scale_ups.open_rows(tx, group=group.id))
             if unsure or resize.may_be_behind(tx, claim, group):
-                claim.then(row, resize.again_in(shortest_poll(claim.provider)))
+                claim.then(row, resize.await_last_change(claim))
                 return
             size = _size_without(tx, row, group)
         if size < group.target_size:

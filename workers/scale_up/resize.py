@@ -13,13 +13,14 @@ from sqlalchemy import update
 from ebbtide.backoff import doubling
 from ebbtide.providers.base import LONGEST_WAIT_SECONDS, Busy, Group, ProviderError, Refused
 from ebbtide.settings import Settings
-from models import scale_ups
+from models import journal, scale_ups
 from models.database import Transaction
+from models.journal import Kind
 from models.states import ScaleUpState
 from models.tables import ScaleUp
 from workers import throttling
 from workers.engine import dispatch
-from workers.engine.claims import Claim, NotSent
+from workers.engine.claims import Claim, NotSent, name_of
 from workers.engine.queues import Task
 from workers.engine.send_guard import SEND_SECONDS, SendGuard
 from workers.group_capacity import live_instances, shortest_poll
@@ -83,7 +84,7 @@ def _is_unanswered(row: ScaleUp) -> bool:
 def _raise_size(claim: Claim[ScaleUp], row: ScaleUp, group: Group) -> None:
     with claim.runtime.database.write() as tx:
         if (stored := claim.held(tx).get(row.id)) is None or may_be_behind(tx, claim, group, row.size_before):
-            claim.then(row, again_in(shortest_poll(claim.provider)))
+            claim.then(row, await_last_change(claim))
             return
         size = min(group.target_size + row.delta, group.max_size, claim.locked_group(tx).max_size)
         if objection := _objection(claim.settings, row, group, size):
@@ -140,6 +141,7 @@ def _learn_outcome(settings: Settings, group: Group, tx: Transaction, row: Scale
         _provision(settings, group, message, tx, row)
     elif row.outcome.startswith(_WAS_BUSY):
         error, row.called_at, row.outcome = Busy(row.outcome), None, ""
+        journal.add(Kind.ERROR, name=name_of(row), detail=str(error), tx=tx)
         _wait_out(settings, error, tx, row)
     elif row.outcome:
         scale_ups.back_off(tx, row.node_group, settings)
@@ -159,8 +161,14 @@ def _move(state: ScaleUpState, message: str) -> Change:
     return lambda tx, row: scale_ups.move(tx, row, state, message)
 
 
-def again_in(seconds: float) -> Change:
-    return lambda tx, row: setattr(row, "next_step_at", tx.now + seconds)
+def await_last_change(claim: Claim[ScaleUp]) -> Change:
+    seconds = shortest_poll(claim.provider)
+
+    def change(tx: Transaction, row: ScaleUp) -> None:
+        row.next_step_at = tx.now + seconds
+        journal.add(Kind.WAIT, name=name_of(row), detail="the cloud to show the group's last change", tx=tx)
+
+    return change
 
 
 def _fail(settings: Settings, why: str, tx: Transaction, row: ScaleUp) -> None:
@@ -199,4 +207,6 @@ def _is_too_late(row: ScaleUp, at: float) -> bool:
 
 
 def _give_up(error: Exception, tx: Transaction, row: ScaleUp) -> None:
-    scale_ups.move(tx, row, ScaleUpState.FAILED, "; ".join(filter(None, (row.outcome, str(error)))))
+    why = "; ".join(filter(None, (row.outcome, str(error))))
+    journal.add(Kind.FAILURE, name=name_of(row), detail=why, tx=tx)
+    scale_ups.move(tx, row, ScaleUpState.FAILED, why)

@@ -111,13 +111,15 @@ def _after_evictions(
     if later and not refused:
         return results.wait(pause, f"larger pods to land before {later[0].key} is evicted", Phase.EVICTIONS)
     if not refused:
-        return results.wait(pause, f"{len(stopping)} pods to stop, such as {stopping[0].key}", Phase.EVICTIONS)
+        others = f" and {len(stopping) - 1} more" if len(stopping) > 1 else ""
+        return results.wait(pause, f"pod {stopping[0].key}{others} to stop", Phase.EVICTIONS)
     first = max(refused, key=lambda record: (record.attempts > 0, -record.created_at))
     why = f"pod {first.namespace}/{first.pod_name}: {first.error or 'not sent yet'}"
     left = first.created_at + settings.max_pod_eviction_time - now
     if first.attempts and first.error and left <= 0:
         return results.fail(Task.DRAIN, f"gave up evicting {why}", first.attempts)
-    return results.wait(min(pause, max(left, 0.2)), f"the eviction of {why}", Phase.EVICTIONS)
+    budget = f"the budget {first.namespace}/{first.pdb} to allow " if first.pdb else ""
+    return results.wait(min(pause, max(left, 0.2)), f"{budget}the eviction of {why}", Phase.EVICTIONS)
 
 
 def _while_held(drain: Drain, held: dict[str, Reason], settings: Settings, now: float) -> results.Change:

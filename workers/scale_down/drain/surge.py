@@ -31,7 +31,7 @@ def surge(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
     protection = Protection(claim, [pod for _, pods in found for pod in pods])
     with claim.runtime.database.write() as tx:
         if (config := claim.runtime.leader_config(tx)) is None or config.paused:
-            raise NotSent
+            raise NotSent.because_of(config)
         held, workloads = claim.held_ids(tx), protection.workloads(tx)
         found = [(drain, pods) for drain, pods in found if drain.row.id in held]
         answers = [_record_surges(tx, claim, drain, pods, protection, workloads) for drain, pods in found]
