@@ -4,7 +4,7 @@ from ebbtide.cluster import keys, kinds
 from ebbtide.cluster.objects import Node, Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.pdb import PdbTracker
-from ebbtide.planner.reasons import Code, Reason, about, workload
+from ebbtide.planner.reasons import Code, Reason, about, deployment_of, workload_of
 from ebbtide.planner.workloads import controller_of
 from ebbtide.settings import Settings
 from ebbtide.settings.spellings import go_duration
@@ -120,19 +120,24 @@ def blockers(pod: Pod, snapshot: Snapshot, pdbs: PdbTracker, settings: Settings,
 def _controller_blocker(pod: Pod, snapshot: Snapshot, settings: Settings) -> Reason | None:
     owner, controller = pod.shape.owner, controller_of(pod.shape, snapshot)
     if controller and controller.pinned_to:
-        what = f"belongs to {workload(pod)}, whose template binds every replacement to node {controller.pinned_to}"
-        return about(pod, Code.UNMODELLED, what)
+        what = f"has a template that binds every replacement to node {controller.pinned_to}"
+        return _about_controller(pod, Code.UNMODELLED, what)
     if owner is None or owner.kind not in snapshot.controllers or not settings.skip_nodes_with_custom_controller_pods:
         return None
     if controller is None:
-        return about(pod, Code.CONTROLLER_NOT_FOUND, f"belongs to {workload(pod)}, which does not exist")
+        return _about_controller(pod, Code.CONTROLLER_NOT_FOUND, "does not exist")
     if controller.unreadable:
-        return about(pod, Code.UNREADABLE, f"belongs to {workload(pod)}, which can't be read: {controller.unreadable}")
+        return _about_controller(pod, Code.UNREADABLE, f"can't be read: {controller.unreadable}")
     fewest = settings.min_replica_count if owner.kind in ("ReplicaSet", "ReplicationController") else 0
     if controller.replicas is not None and controller.replicas < fewest:
-        what = f"belongs to {workload(pod)}, which has {controller.replicas} of the {fewest} replicas needed"
-        return about(pod, Code.TOO_FEW_REPLICAS, what)
+        what = f"has {controller.replicas} of the {fewest} replicas needed"
+        return _about_controller(pod, Code.TOO_FEW_REPLICAS, what)
     return None
+
+
+def _about_controller(pod: Pod, code: Code, what: str) -> Reason:
+    which = "whose ReplicaSet" if deployment_of(pod.shape) else "which"
+    return about(pod, code, f"belongs to {workload_of(pod.shape)}, {which} {what}")
 
 
 def _replication_blocker(pod: Pod, settings: Settings) -> Reason | None:
@@ -142,7 +147,7 @@ def _replication_blocker(pod: Pod, settings: Settings) -> Reason | None:
     # Cluster Autoscaler trusts a StatefulSet of any API group. A Volcano Job, though, may fail when it loses a pod.
     is_known = owner.kind in _PROMPT_CONTROLLERS or kinds.is_named_like(owner.kind, kinds.STATEFUL_SET)
     if settings.skip_nodes_with_custom_controller_pods and not is_known:
-        return about(pod, Code.NOT_REPLICATED, f"belongs to {workload(pod)}, a kind that may not replace it")
+        return about(pod, Code.NOT_REPLICATED, f"belongs to {workload_of(pod.shape)}, a kind that may not replace it")
     return None
 
 

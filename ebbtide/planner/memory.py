@@ -81,5 +81,5 @@ class Memory(Struct, kw_only=True):
     passed_over: dict[str, PassedOver] = {}
     mismatches: dict[str, list[TemplateMismatch]] = field(default_factory=dict, name="misfits")
     rebalanced_at: float = 0.0
-    # By workload.
+    # By controller, such as "ReplicaSet shop/web-5d9f".
     rebalance_watches: dict[str, RebalanceWatch] = field(default_factory=dict, name="shed_watches")

@@ -110,12 +110,6 @@ class Reason(Struct, frozen=True, gc=False):
         return f"{self.code}: {self.message}"
 
 
-def workload(pod: Pod) -> str:
-    """The pod's controller, or the pod itself if it has none."""
-    owner = pod.shape.owner
-    return f"{owner.kind} {pod.shape.namespace}/{owner.name}" if owner else f"Pod {pod.key}"
-
-
 def deployment_of(shape: Shape) -> str:
     """The name of the pod's Deployment, or "". Its ReplicaSets are called NAME-HASH."""
     owner, digest = shape.owner, shape.labels.get(keys.POD_TEMPLATE_HASH) or shape.labels.get(keys.DETACHED)
@@ -130,8 +124,13 @@ def workload_of(shape: Shape) -> str:
     return f"{shape.owner.kind} {shape.namespace}/{shape.owner.name}" if shape.owner else ""
 
 
+def subject_of(pod: Pod) -> str:
+    """What a person would look at or edit: the pod's workload, or the pod itself if it has none."""
+    return workload_of(pod.shape) or f"Pod {pod.key}"
+
+
 def about(pod: Pod, code: Code, what: str, until: float | None = None) -> Reason:
-    return Reason(code, f"pod {pod.key} {what}", workload_of(pod.shape) or f"Pod {pod.key}", until)
+    return Reason(code, f"pod {pod.key} {what}", subject_of(pod), until)
 
 
 def about_workload(name: str, code: Code, what: str) -> Reason:

@@ -14,7 +14,7 @@ from ebbtide.planner.evicted_pods import RESERVATION_SECONDS
 from ebbtide.planner.eviction_rules import blockers, eviction_rank
 from ebbtide.planner.memory import RebalanceWatch
 from ebbtide.planner.node_status import Health, NodeStatus
-from ebbtide.planner.reasons import Code, workload
+from ebbtide.planner.reasons import Code
 from ebbtide.planner.rebalance.evictor import PREFER_NO_EVICTION, EvictionFilter
 from ebbtide.planner.rebalance.loads import Band, Destinations, Load, asked
 from ebbtide.planner.rebalance.policy import Policy, Profile
@@ -99,7 +99,7 @@ class _Round:
         for verdict in scale_down.waiting:
             for pod, _ in verdict.moves:
                 pdbs.charge(pod)
-        self._left_alone = {workload(pod) for pod in (*reserved.evicting, *context.unbound)}
+        self._left_alone = {_controller_key(pod) for pod in (*reserved.evicting, *context.unbound)}
 
     def play(self, filters: list[EvictionFilter]) -> dict[str, RebalanceWatch]:
         """Fills `evictions`, and returns the workloads to watch from now on."""
@@ -111,9 +111,9 @@ class _Round:
         # A workload is left alone while a replacement pod sits on the node that it was to relieve, or on one as bad.
         for name in over_used.union(*(watch.nodes for watch in watches.values())) if watches else ():
             for pod in self._context.pods_on.get(name, ()):
-                watch = watches.get(workload(pod))
+                watch = watches.get(_controller_key(pod))
                 if watch and pod.created > watch.newest and (name in over_used or name in watch.nodes):
-                    self._left_alone.add(workload(pod))
+                    self._left_alone.add(_controller_key(pod))
         for each, band in zip(filters, bands, strict=True):
             if each.threshold is not None:
                 self._balance(each.profile, each, band)
@@ -122,10 +122,10 @@ class _Round:
     def _new_watches(self) -> dict[str, RebalanceWatch]:
         origins: dict[str, set[str]] = {}
         for eviction in self.evictions:
-            origins.setdefault(workload(eviction.pod), set()).add(eviction.pod.node_name)
+            origins.setdefault(_controller_key(eviction.pod), set()).add(eviction.pod.node_name)
         newest = dict.fromkeys(origins, 0.0)
         for pod in self._context.snapshot.pods if origins else ():
-            if (key := workload(pod)) in newest:
+            if (key := _controller_key(pod)) in newest:
                 newest[key] = max(newest[key], pod.created)
         return {key: RebalanceWatch(newest[key], sorted(nodes)) for key, nodes in origins.items()}
 
@@ -192,7 +192,7 @@ class _Round:
         limits = zip(_tallies(pod), (policy.total, policy.per_node, policy.per_namespace), strict=True)
         if any(limit is not None and done[tally] >= limit for tally, limit in limits):
             return False
-        is_off_limits = workload(pod) in self._left_alone or self._simulation.unmodelled(pod)
+        is_off_limits = _controller_key(pod) in self._left_alone or self._simulation.unmodelled(pod)
         return not is_off_limits and self._pdbs.can_evict_now(pod)
 
     def _suits(self, pod: Pod, profile: Profile, band: Band, load: Load) -> bool:
@@ -236,6 +236,12 @@ class _Round:
         self._counts.update(_tallies(pod))
         source.pods = [other for other in source.pods if other is not pod]
         source.add(pod.shape, -1)
+
+
+def _controller_key(pod: Pod) -> str:
+    """The key of a stored watch. Each ReplicaSet of a Deployment has its own, since a rollout places pods afresh."""
+    owner = pod.shape.owner
+    return f"{owner.kind} {pod.shape.namespace}/{owner.name}" if owner else f"Pod {pod.key}"
 
 
 def _tallies(pod: Pod) -> tuple[Hashable, Hashable, Hashable]:

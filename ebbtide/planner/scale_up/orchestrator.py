@@ -13,7 +13,7 @@ from ebbtide.documents import Malformed
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.memory import PassedOver, Placement, TemplateMismatch
 from ebbtide.planner.node_status import Health
-from ebbtide.planner.reasons import Code, Reason, about, about_group, workload
+from ebbtide.planner.reasons import Code, Reason, about, about_group, subject_of
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import PhaseResult, ScaleUpPlan
 from ebbtide.planner.scale_up import expanders
@@ -300,7 +300,7 @@ class _NewNodes:
         if group in self._below_minimum:
             causes.append(f"it is below its minimum of {self._groups[group].min_size}")
         if pods:
-            named = list(dict.fromkeys(map(workload, pods)))
+            named = list(dict.fromkeys(map(subject_of, pods)))
             more = f" and {len(named) - _NAMED_WORKLOADS} more" if len(named) > _NAMED_WORKLOADS else ""
             count = "1 pending pod fits" if len(pods) == 1 else f"{len(pods)} pending pods fit"
             causes.append(f"{count} on no node ({', '.join(named[:_NAMED_WORKLOADS])}{more})")
