@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cli import output, plan_preview
 from cli.output import Cell, Screen, Styled, counted
 from cli.plan_preview import Preview
+from ebbtide.planner.ranking import rank_of
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.settings import Settings
@@ -86,12 +87,12 @@ def _show_impacts(screen: Screen, plan: Plan) -> None:
 
 
 def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
-    held: dict[tuple[str, str], dict[str, None]] = {}
+    held: dict[tuple[Code, str], dict[str, None]] = {}
     for verdict in verdicts:
         if not verdict.unneeded:
             for reason in verdict.reasons:
                 held.setdefault((reason.code, reason.subject), {})[verdict.node.name] = None
-    ranked = sorted(held.items(), key=lambda entry: (-len(entry[1]), entry[0]))
+    ranked = sorted(held.items(), key=lambda entry: (rank_of(entry[0][0]), -len(entry[1]), entry[0]))
     rows: Rows = [[len(nodes), code, subject or "-", _few(list(nodes))] for (code, subject), nodes in ranked]
     title = "What keeps nodes (`ebbtide explain NODE` has the details)"
     screen.short_section(title, ["nodes", "reason", "object", "on"], rows)
@@ -106,11 +107,11 @@ def _show_scale_ups(screen: Screen, plan: Plan) -> None:
 
 
 def _show_pending(screen: Screen, plan: Plan) -> None:
-    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    alike: dict[tuple[tuple[str, Code], ...], list[str]] = {}
     for key, reasons in plan.unhelped.items():
         alike.setdefault(tuple((group, reason.code) for group, reason in reasons.items()), []).append(key)
     rows: Rows = []
-    for keys in sorted(alike.values(), key=len, reverse=True):
+    for _, keys in sorted(alike.items(), key=lambda entry: (rank_of(entry[0][0][1]), -len(entry[1]))):
         pods = _few(keys, 1)
         for reason in plan.unhelped[keys[0]].values():
             rows.append([pods, reason.message])

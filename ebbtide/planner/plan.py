@@ -13,6 +13,7 @@ from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_status import CANCELLABLE, NodeStatus, NodeStatuses, assess_health, classify_nodes, is_ready
+from ebbtide.planner.ranking import rank_unhelped, rank_verdicts
 from ebbtide.planner.rebalance.policy import Policy
 from ebbtide.planner.rebalance.rounds import Rebalancing, plan_rebalancing
 from ebbtide.planner.reservations import reserve
@@ -68,6 +69,7 @@ def make_plan(
 
     unregistered = plan_unregistered(context, health)
 
+    rank_verdicts(down.verdicts.values())
     phases = (eligibility, upcoming, reserved, up, down, rebalanced, unregistered)
     plan = Plan(
         verdicts=list(down.verdicts.values()),
@@ -80,7 +82,7 @@ def make_plan(
         impacts=find_impacts(context, down.verdicts.values(), pdbs) if preview else [],
         unregistered=unregistered.instances,
         scale_ups=up.scale_ups,
-        unhelped=up.unhelped,
+        unhelped=rank_unhelped(up.unhelped),
         expected=up.expected,
         rebalance_evictions=rebalanced.evictions,
         cluster_health=health.cluster,

@@ -104,7 +104,7 @@ class PhaseResult:
 class Plan:
     """Everything that one run of the planner decided."""
 
-    # One for every node.
+    # One for every node. Its reasons, like those in `unhelped`, are in the order of `ranking`.
     verdicts: list[Verdict] = field(default_factory=list)
     # The nodes that get a slot now, and those with `jobs`, which are tainted without one.
     start: list[Verdict] = field(default_factory=list)

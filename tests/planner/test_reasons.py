@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.planner.manifests import deployment, haven, node, preview, replica_set
-from tests.planner.scene import Scene
+from ebbtide.planner.inputs import GroupHistory
+from ebbtide.planner.reasons import Code
+from tests.planner.manifests import NOW, annotated, deployment, haven, node, pod, preview, replica_set
+from tests.planner.scene import Scene, waiting
 
 
 def test_a_scale_up_names_the_deployment_once_for_all_its_replica_sets():
@@ -18,8 +20,25 @@ def test_a_scale_up_names_the_deployment_once_for_all_its_replica_sets():
     ("controller", "fault"), [("web-v1", "has 1 of the 2 replicas needed"), ("other", "does not exist")]
 )
 def test_a_fault_of_a_replica_set_is_told_under_its_deployments_name(controller, fault):
-    *_, pod = deployment("web", "a")
+    *_, web = deployment("web", "a")
 
-    outcome = preview([node("a"), haven(), pod, replica_set(controller, 1)], min_replica_count=2)
+    outcome = preview([node("a"), haven(), web, replica_set(controller, 1)], min_replica_count=2)
 
     assert outcome.said("a") == f"pod shop/web-0 belongs to Deployment shop/web, whose ReplicaSet {fault}"
+
+
+def test_a_pods_groups_are_ranked_by_what_a_person_can_do():
+    scene = Scene(*waiting("web", 2)).group("a", 1, cpu="1").group("b", 1).group("c", offered=False)
+    scene.group("d", 1, max_size=1)
+
+    plan = scene.plan(history={"b": GroupHistory(backoff_until=NOW + 60)})
+
+    ranked = [("d", Code.GROUP_MAXIMUM), ("c", Code.NO_TEMPLATE), ("b", Code.GROUP_BACKOFF), ("a", Code.DOES_NOT_FIT)]
+    assert list(scene.why("web-0").items()) == ranked
+    assert plan.unhelped["shop/web-0"] is plan.unhelped["shop/web-1"]
+
+
+def test_a_nodes_blockers_come_before_its_utilization():
+    pinned = pod("web-1", "a", "3", meta=annotated("safe-to-evict", "false"))
+
+    assert preview([node("a"), haven(), pinned]).codes("a") == [Code.NOT_SAFE_TO_EVICT, Code.UTILIZED]

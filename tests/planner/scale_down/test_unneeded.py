@@ -178,7 +178,7 @@ def test_too_many_unready_nodes_stop_scale_down_and_clear_unneeded_time(unready,
 
 def test_a_preview_gives_every_reason_and_the_moves_that_would_work():
     outcome = preview([node("a"), haven(cpu="1"), pod("big-1", "a", "3"), web(), SPENT], group={"min_size": 1})
-    assert outcome.codes("a") == [Code.UTILIZED, Code.PDB, Code.NO_PLACE, Code.GROUP_MINIMUM]
+    assert outcome.codes("a") == [Code.PDB, Code.NO_PLACE, Code.GROUP_MINIMUM, Code.UTILIZED]
     assert "shop/big-1 fits on no other node: not enough cpu (1 node)" in outcome.said("a")
     assert outcome.moves("a") == {"web-1": "haven"}
 

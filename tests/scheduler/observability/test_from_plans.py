@@ -8,6 +8,7 @@ import pytest
 from ebbtide.errors import EbbtideError
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.settings import Settings
+from models.report import report_of
 from scheduler.observability import activity, plan_metrics
 from scheduler.observability.events import Event, Subject
 from scheduler.observability.plan_events import PlanEvents
@@ -44,6 +45,19 @@ def test_a_new_reason_is_told_after_a_rest():
     scene.groups.clear()
 
     assert [told(10), told(300), told(300)] == [[], ["NotTriggerScaleUp"], []]
+
+
+def test_an_event_and_the_stored_report_begin_with_the_reason_that_a_person_can_act_on():
+    scene = Scene(*waiting("train", 1, cpu="8"))
+    for name in ("a", "b", "c", "d", "e", "f", "gpu-a", "x", "y", "z"):
+        scene.group(name, 1, cpu="16" if name == "gpu-a" else "4", max_size=1)
+    done = one_pass(scene)
+
+    (event,) = PlanEvents(Settings()).page(done)
+
+    assert event.message.startswith("pod didn't trigger scale-up: node group gpu-a is at its maximum of 1; ")
+    stored = report_of(done.plan, done.inputs.node_groups, scene.memory)
+    assert list(stored.unhelped["shop/train-0"]) == ["gpu-a", *"abcdefxyz"]
 
 
 def test_a_pod_that_is_only_too_new_is_not_told():
