@@ -53,6 +53,11 @@ class PlanContext:
     explain: str
     stopwatch: Callable[[], float]
 
+    @property
+    def has_history(self) -> bool:
+        """Whether verdicts that come from watching the cluster apply. A preview has them only beside a loop."""
+        return not self.preview or bool(self.previous.planned_at)
+
     @cached_property
     def nodes(self) -> dict[str, Node]:
         """By name, and in the order of their names."""

@@ -48,7 +48,7 @@ def make_plan(
     A preview shows all that could go. It ignores unneeded time, cooldowns, parallelism and time-outs, starts nothing,
     and lists every reason that a node stays. In a large cluster, the pods of a node that stays anyway are tried
     elsewhere only for the node named by `explain`. `stopwatch` measures --scale-down-simulation-timeout and
-    --max-binpacking-time.
+    --max-binpacking-time. Given a loop's memory, a preview also keeps to that loop's backoffs.
     """
     context = PlanContext(snapshot, node_groups, in_flight, memory, settings, now, preview, explain, stopwatch)
     statuses = classify_nodes(context)
@@ -81,6 +81,7 @@ def make_plan(
         surging_on={pod.node_name for pod in context.workloads.detached_pods()},
         impacts=find_impacts(context, down.verdicts.values(), pdbs) if preview else [],
         unregistered=unregistered.instances,
+        upcoming=upcoming.unregistered,
         scale_ups=up.scale_ups,
         unhelped=rank_unhelped(up.unhelped),
         expected=up.expected,

@@ -105,7 +105,7 @@ class _Reserver:
         else:
             simulation.rollback(checkpoint)
         # A worker refuses to delete a node that any pod is nominated to, so even a stale nomination keeps it.
-        if fits or not self._context.preview:
+        if fits or self._context.has_history:
             self._result.kept.append((name, reason))
 
     def place_pending(self, pods: list[Pod]) -> list[Pod]:

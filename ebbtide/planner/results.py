@@ -121,6 +121,8 @@ class Plan:
     # Only in a preview.
     impacts: list[Impact] = field(default_factory=list)
     unregistered: list[UnregisteredInstance] = field(default_factory=list)
+    # By group: how many nodes have been asked for before this plan, and have no Node yet.
+    upcoming: dict[str, int] = field(default_factory=dict)
     scale_ups: list[ScaleUpPlan] = field(default_factory=list)
     # For each pending pod that gets no node, by its key: why each group can't take it. The group "" is the pod's own.
     unhelped: dict[str, dict[str, Reason]] = field(default_factory=dict)

@@ -80,7 +80,7 @@ def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupH
         if is_tainted:
             policy = replace(policy, needs_low_utilization=False, unneeded_time=None, order=-1)
         verdict.reasons += _blocking_reasons(pods.node, context.group(name), health, len(statuses), settings)
-        for until, reason in _backoffs(pods.node, context) if context.group(name) and not context.preview else ():
+        for until, reason in _backoffs(pods.node, context) if context.group(name) and context.has_history else ():
             if now < until:
                 result.recheck_at.append(until)
                 verdict.reasons.append(reason)

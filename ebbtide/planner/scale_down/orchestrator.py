@@ -56,7 +56,7 @@ def plan_scale_down(
     result, candidates, previous = ScaleDown(eligibility.verdicts), eligibility.candidates, context.previous
     for verdict in (each.verdict for each in candidates if each.verdict.node.uid in reserved.cancellations):
         verdict.reasons.append(Reason(Code.ROLLING_BACK, reserved.cancellations[verdict.node.uid]))
-    if not context.preview:
+    if context.has_history:
         _recheck_tight_fits(candidates, reserved, context, simulation)
     unmoved = simulation.checkpoint()
     unneeded = UnneededNodes(context, eligibility, reserved, simulation, pdbs).choose()

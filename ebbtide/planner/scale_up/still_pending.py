@@ -45,7 +45,7 @@ class StillPending(PhaseResult):
 def review_still_pending(context: PlanContext, reserved: Reservations, simulation: Simulation) -> StillPending:
     result = StillPending()
     review, unplaced = _Review(context, reserved, simulation, result), {pod.key for pod in reserved.unplaced}
-    for pod in () if context.preview else context.unbound:
+    for pod in context.unbound if context.has_history else ():
         if not pod.unschedulable or reserved.expected.get(pod.key) == pod.nominated_node:
             continue
         reason = review.passed_over(pod)

@@ -68,6 +68,8 @@ def test_a_node_whose_small_pod_must_be_evicted_first_stays_until_there_is_more_
     first = live(items)
     again = Outcome(items, memory=first.memory)
     assert first.codes("a") == again.codes("a") == [Code.TIGHT_FIT]
+    assert Outcome(items, memory=first.memory, preview=True).codes("a") == [Code.TIGHT_FIT]
+    assert Outcome(items, preview=True).unneeded == {"a"}
     assert live([*items, haven()], memory=again.memory).started == {"a"}
 
 
