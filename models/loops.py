@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Text, cast, select, true
 
 from ebbtide.errors import EbbtideError
-from ebbtide.settings import Settings
+from ebbtide.settings import Settings, stored
 from models.database import Transaction
 from models.states import Mode
 from models.tables import Installation, Loop, LoopDocument
@@ -15,7 +15,7 @@ from models.tables import Installation, Loop, LoopDocument
 T = TypeVar("T")
 
 LEASE_SECONDS = 6.0
-MEMORY, REPORT = "memory", "report"
+MEMORY, REPORT, SETUP = "memory", "report", "setup"
 # The UIDs of the pending pods that have had their scale-up, whose records pruning must leave.
 SCALED_UP_FOR = "served"
 # The UIDs of the pods whose evictions are deferred.
@@ -47,7 +47,7 @@ def hold_lease(
     elif loop.holder != holder and loop.lease_expires_at > tx.now:
         return False
     if loop.holder != holder:
-        loop.holder, loop.policy = holder, settings.policy()
+        loop.holder, loop.policy = holder, stored.to_store(settings)
         tx.installation.cluster_uid = cluster_uid
     loop.lease_expires_at = tx.now + seconds
     return True
@@ -92,7 +92,10 @@ def leader_config(tx: Transaction, parse_policy: Callable[[str], Settings]) -> L
 
 def load(tx: Transaction, mode: Mode, name: str, kind: type[T]) -> T | None:
     document = tx.session.get(LoopDocument, (mode, name))
-    return msgspec.json.decode(document.body, type=kind) if document else None
+    try:
+        return msgspec.json.decode(document.body, type=kind) if document else None
+    except msgspec.DecodeError as error:
+        raise EbbtideError(f"cannot read the loop's stored {name}; is it a newer release's? {error}") from None
 
 
 def store(tx: Transaction, mode: Mode, name: str, body: str) -> None:

@@ -1,6 +1,7 @@
 """What the last loop saw and decided, stored for commands that have only the database. New fields need defaults."""
 
 from collections import Counter
+from collections.abc import Container
 from itertools import islice
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import GroupHealth, Plan
+from ebbtide.providers.base import Group, GroupOptions, Instance, instance_key
 
 _UNHELPED_PODS = 50
 _UNREGISTERED_INSTANCES = 1000
@@ -23,9 +25,13 @@ class NodeReport(Struct, omit_defaults=True, gc=False):
     reasons: list[tuple[str, str]] = []
     # When the disruption windows of all its pods are next open, if they are not now.
     window_opens: float | None = None
+    # The cloud is deleting its instance.
+    dying: bool = False
 
 
-class GroupReport(Struct):
+class GroupReport(Struct, omit_defaults=True):
+    """With the nodes' reports, this is all that a plan needs of the provider's `Group`."""
+
     id: str
     min_size: int
     max_size: int
@@ -33,6 +39,28 @@ class GroupReport(Struct):
     health: GroupHealth
     unneeded: int = 0
     unreadable: str = ""
+    options: GroupOptions | None = None
+    launch_error: str = ""
+    launch_error_at: float = 0.0
+    hold: str = ""
+    surge: int = 0
+    # The other instances follow from the nodes, and would double the size of the report.
+    without_node: list[Instance] = []
+
+    def as_group(self, instances: dict[str, Instance]) -> Group:
+        return Group(
+            id=self.id,
+            min_size=self.min_size,
+            max_size=self.max_size,
+            target_size=self.target_size,
+            instances=instances,
+            options=self.options or GroupOptions(),
+            launch_error=self.launch_error,
+            launch_error_at=self.launch_error_at,
+            unreadable=self.unreadable,
+            hold=self.hold,
+            surge=self.surge,
+        )
 
 
 class InstanceReport(Struct, gc=False):
@@ -56,6 +84,7 @@ class Report(Struct):
 
 def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
     unneeded = Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded)
+    registered = {instance_key(verdict.node.provider_id) for verdict in plan.verdicts}
     staying = (InstanceReport(each.id, each.group, each.why) for each in plan.unregistered if not each.disruption)
     return Report(
         unregistered=list(islice(staying, _UNREGISTERED_INSTANCES)),
@@ -67,19 +96,12 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
                 unneeded_since=memory.unneeded_since.get(verdict.node.uid),
                 reasons=[(reason.code.value, reason.message) for reason in verdict.reasons],
                 window_opens=next((each.until for each in verdict.reasons if each.code is Code.OUTSIDE_WINDOW), None),
+                dying=verdict.node.name in node_groups.dying,
             )
             for verdict in plan.verdicts
         },
         groups=[
-            GroupReport(
-                id=group.id,
-                min_size=group.min_size,
-                max_size=group.max_size,
-                target_size=group.target_size,
-                health=plan.group_health.get(group.id, GroupHealth()),
-                unneeded=unneeded[group.id],
-                unreadable=group.unreadable,
-            )
+            _group_report(group, plan.group_health.get(group.id, GroupHealth()), unneeded[group.id], registered)
             for group in node_groups.by_id.values()
         ],
         health=plan.cluster_health,
@@ -89,4 +111,23 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
             pod: {group: reason.message for group, reason in reasons.items()}
             for pod, reasons in islice(plan.unhelped.items(), _UNHELPED_PODS)
         },
+    )
+
+
+def _group_report(group: Group, health: GroupHealth, unneeded: int, registered: Container[str]) -> GroupReport:
+    return GroupReport(
+        id=group.id,
+        min_size=group.min_size,
+        max_size=group.max_size,
+        target_size=group.target_size,
+        health=health,
+        unneeded=unneeded,
+        unreadable=group.unreadable,
+        options=None if group.options == GroupOptions() else group.options,
+        launch_error=group.launch_error,
+        launch_error_at=group.launch_error_at,
+        hold=group.hold,
+        surge=group.surge,
+        # Sorted, so that a cloud which lists them in another order each time causes no write.
+        without_node=[group.instances[key] for key in sorted(key for key in group.instances if key not in registered)],
     )

@@ -38,6 +38,8 @@ class Reading:
     settings: Settings
     # One line for each thing that was given and has no effect.
     notes: tuple[str, ...]
+    # The fields of `settings` that a flag or a variable set, even if to the default.
+    given: frozenset[str]
 
 
 def variable_of(flag: str) -> str:
@@ -60,9 +62,10 @@ def read_settings(flags: Sequence[Given], environ: Mapping[str, str]) -> Reading
     if "max-empty-bulk-delete" in values and "max-scale-down-parallelism" not in values:
         values["max-scale-down-parallelism"] = values.pop("max-empty-bulk-delete")
     notes += [_accept_foreign(name, value, sources[name]) for name, value in values.items() if name not in FLAGS]
-    settings = Settings(**{name.replace("-", "_"): value for name, value in values.items() if name in FLAGS})
+    fields = {name.replace("-", "_"): value for name, value in values.items() if name in FLAGS}
+    settings = Settings(**fields)
     validate(settings, lambda name: sources.get(name, f"--{name}"))
-    return Reading(settings, tuple(notes))
+    return Reading(settings, tuple(notes), frozenset(fields))
 
 
 def _variables(environ: Mapping[str, str]) -> tuple[list[Given], list[str]]:

@@ -15,6 +15,7 @@ from ebbtide.windows import parse_windows
 PROVIDERS = ("aws", "azure", "clusterapi", "externalgrpc", "gce")
 # In klog's order: it takes a severity by name or by number.
 SEVERITIES = ("info", "warning", "error", "fatal")
+EXCLUSIVE = (("drain-priority-config", "max-graceful-termination-sec"), ("balancing-label", "balancing-ignore-label"))
 _DEFAULTS = Settings()
 
 
@@ -140,10 +141,7 @@ def validate(settings: Settings, source: Callable[[str], str]) -> None:
             check(value(name))
         except ValueError as error:
             raise EbbtideError(f"bad value for {source(name)}: {error}") from None
-    for pair in (
-        ("drain-priority-config", "max-graceful-termination-sec"),
-        ("balancing-label", "balancing-ignore-label"),
-    ):
+    for pair in EXCLUSIVE:
         if all(value(name) != value(name, _DEFAULTS) for name in pair):
             raise EbbtideError(f"{source(pair[0])} and {source(pair[1])} exclude each other; give only one")
     for shorter, longer in (

@@ -1,0 +1,26 @@
+"""What a loop plans with that only its own files and its provider can tell. New fields need defaults.
+
+It is stored apart from the report because it seldom changes, and a document is written only when it has.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.inputs import NodeGroups
+from ebbtide.planner.rebalance.policy import Policy
+
+
+class LoopSetup(Struct):
+    rebalancing: Policy | None = None
+    # The provider's, for the groups that have no node to copy.
+    templates: dict[str, Node] = {}
+    gpu_label: str = ""
+    # By default, the longest of any provider.
+    settle_seconds: float = 60.0
+
+
+def setup_of(node_groups: NodeGroups, rebalancing: Policy | None, settle_seconds: float) -> LoopSetup:
+    # No plan reads a template's annotations, and a provider may put anything there.
+    templates = {group: replace(node, annotations={}) for group, node in node_groups.templates.items()}
+    return LoopSetup(rebalancing, templates, node_groups.gpu_label, settle_seconds)
