@@ -80,7 +80,8 @@ class Reconciler:
             self._begin_term(inputs.snapshot)
         given = inputs.snapshot, inputs.node_groups, inputs.in_flight, self._memory, self._settings, inputs.at
         plan, memory = make_plan(*given, rebalancing=self._rebalancing, stopwatch=time.monotonic)
-        encoded = documents.encode(plan, inputs.node_groups, inputs.in_flight, memory)
+        setup = self._rebalancing, self._provider.settle_seconds
+        encoded = documents.encode(plan, inputs.node_groups, inputs.in_flight, memory, *setup)
         with self._runtime.database.write() as tx:
             loop = loops.leased(tx, self._mode, self._lease.holder)
             if loop is None or term != self._lease.term:
