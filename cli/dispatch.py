@@ -2,6 +2,7 @@
 
 A command is a module or an object with ``add_arguments(parser)`` and ``run(arguments, settings) -> int``. It is
 imported only when chosen, so that ``ebbtide plan`` does not load Celery, SQL or the Kubernetes client.
+``arguments.given`` names the settings that a flag or a variable set.
 """
 
 import difflib
@@ -71,6 +72,7 @@ def _dispatch(words: list[str]) -> int:
     parser = Parser(set(), prog=f"ebbtide {command}", description=f"{summary}.", epilog=_SETTINGS_HINT)
     module.add_arguments(parser)
     arguments, reading = parse(parser, others)
+    arguments.given = reading.given
     logs.configure(reading.settings)
     for note in reading.notes:
         log.info("%s", note)

@@ -3,22 +3,21 @@
 import argparse
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
-from cli import output, plan_preview
-from cli.operators.opening import missing_file, open_database
+from cli import output, plan_json, plan_preview
 from cli.output import Screen, Styled, counted
 from cli.plan_groups import NO_MAXIMUM
-from cli.plan_preview import Preview
-from ebbtide.cluster.objects import Node, Pod
+from cli.plan_inputs import Inputs
+from cli.plan_totals import is_leaving
+from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.errors import EbbtideError
+from ebbtide.planner.ranking import Rank, rank_of
 from ebbtide.planner.reasons import Code, Reason, advice
 from ebbtide.planner.results import Plan, Verdict
+from ebbtide.planner.scale_up.templates import comes_with_node
+from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
-
-if TYPE_CHECKING:
-    from cli.operators.node_record import NodeRecord
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,35 +26,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    snapshot = plan_preview.read_cluster(arguments, settings)
-    name = _resolve(arguments.name, snapshot)
-    preview = plan_preview.make_preview(snapshot, arguments, settings, explain=name)
-    verdict = next((verdict for verdict in preview.plan.verdicts if verdict.node.name == name), None)
-    record = _record_of(verdict.node, settings) if verdict and not arguments.dumps else None
+    with plan_preview.read_inputs(arguments, settings) as (inputs, installation):
+        name = _resolve(arguments.name, inputs.snapshot)
+        node = next((node for node in inputs.snapshot.nodes if node.name == name), None)
+        record = installation.record_of(node) if installation and node else None
+    plan = plan_preview.make_preview(inputs, explain=name)
     if arguments.output == "json":
         extra = {"installation": record.as_json()} if record else {}
-        output.write_json(plan_preview.as_json(preview.plan, about=name) | extra)
-    elif verdict:
-        _explain_node(Screen(), preview, verdict)
-        if record:
-            record.show(Screen())
+        output.write_json(plan_json.as_json(inputs, plan, about=name) | extra)
+        return 0
+    screen = Screen()
+    if verdict := next((verdict for verdict in plan.verdicts if verdict.node.name == name), None):
+        _explain_node(screen, inputs, plan, verdict)
     else:
-        _explain_pod(Screen(), preview.plan, name)
+        _explain_pod(screen, inputs, plan, name)
+    if record:
+        record.show(screen)
+    inputs.basis.show(screen)
     return 0
-
-
-def _record_of(node: Node, settings: Settings) -> "NodeRecord | None":
-    """What an installation knows of the node. None if there is no database to ask."""
-    try:
-        if missing_file(settings) and not settings.database_url:
-            return None
-        from cli.operators import node_record
-
-        with open_database(settings) as database:
-            return node_record.read(database, node)
-    except EbbtideError as error:
-        output.warn(f"the node's timers and past attempts are left out: {error}")
-        return None
 
 
 def _resolve(name: str, snapshot: Snapshot) -> str:
@@ -76,31 +64,45 @@ def _resolve(name: str, snapshot: Snapshot) -> str:
     raise EbbtideError(f"there is no {'pod' if '/' in bare else 'node'} {bare}{hint}")
 
 
-def _explain_node(screen: Screen, preview: Preview, verdict: Verdict) -> None:
-    name = verdict.node.name
-    outcome = Styled("could go", "bold green") if verdict.unneeded else Styled("stays", "bold yellow")
-    screen.line(Styled(f"Node {name} ", "bold"), outcome)
-    pods = [pod for pod in preview.snapshot.pods if pod.node_name == name and not pod.finished]
-    facts = [["Group", _group(preview, verdict)], ["Utilization", screen.bar(verdict.utilization)]]
-    screen.table([], [*facts, ["Pods", str(len(pods))]], indent=2)
-    _show_reasons(screen, "Why", verdict.reasons)
-    impacts = [each for each in preview.plan.impacts if name in each.nodes]
+def _explain_node(screen: Screen, inputs: Inputs, plan: Plan, verdict: Verdict) -> None:
+    name, group = verdict.node.name, inputs.node_groups.by_id.get(verdict.group)
+    screen.line(Styled(f"Node {name} ", "bold"), _outcome(verdict, plan))
+    pods = [pod for pod in inputs.snapshot.pods if pod.node_name == name and not pod.finished]
+    facts = [["Group", _group(group)], ["Utilization", screen.bar(verdict.utilization)]]
+    screen.table([], [*facts, ["Pods", _count(pods)]], indent=2)
+    _show_reasons(screen, "Why", verdict.reasons, inputs.settings, group)
+    impacts = [each for each in plan.impacts if name in each.nodes]
     rows = [[each.reason.code, f"{each.reason.message}. {each.prevention}"] for each in impacts]
     screen.section("What that would mean for its workloads", [], rows)
     _show_pods(screen, verdict, pods)
-    going = [other for other in preview.plan.verdicts if other.unneeded]
+    going = [other for other in plan.verdicts if other.unneeded]
     arriving = [[pod.key, other.node.name] for other in going for pod, to in other.moves if to == name]
     screen.section(f"It would take {counted(len(arriving), 'pod')} from nodes that go", ["pod", "from"], arriving)
 
 
-def _group(preview: Preview, verdict: Verdict) -> str:
-    if (group := preview.node_groups.by_id.get(verdict.group)) is None:
+def _outcome(verdict: Verdict, plan: Plan) -> Styled:
+    if is_leaving(verdict, plan):
+        return Styled("is being removed", "bold green")
+    return Styled("could go", "bold green") if verdict.unneeded else Styled("stays", "bold yellow")
+
+
+def _count(pods: Sequence[Pod]) -> str:
+    own = sum(comes_with_node(pod.shape) for pod in pods)
+    return f"{len(pods) - own}" + (f", and {counted(own, 'DaemonSet or static pod')}" if own else "")
+
+
+def _group(group: Group | None) -> str:
+    if group is None:
         return "none"
+    if group.unreadable:
+        return group.id
     most = "" if group.max_size == NO_MAXIMUM else f", maximum {group.max_size}"
     return f"{group.id} ({counted(group.target_size, 'node')}, minimum {group.min_size}{most})"
 
 
-def _show_reasons(screen: Screen, title: str, reasons: Iterable[Reason]) -> None:
+def _show_reasons(
+    screen: Screen, title: str, reasons: Iterable[Reason], settings: Settings, group: Group | None
+) -> None:
     messages: dict[Code, list[str]] = {}
     for reason in reasons:
         messages.setdefault(reason.code, []).append(reason.message)
@@ -109,7 +111,7 @@ def _show_reasons(screen: Screen, title: str, reasons: Iterable[Reason]) -> None
     for code, lines in messages.items():
         screen.line(Styled(code, "yellow"), indent=2)
         screen.table([], [["-", line] for line in lines], indent=4)
-        if change := advice(code):
+        if change := advice(code, settings, group):
             screen.table([], [[Styled("To change it:", "dim"), change]], indent=4)
 
 
@@ -137,17 +139,21 @@ def _fate(pod: Pod, verdict: Verdict) -> str:
     return "(needs no place)" if verdict.unneeded else "-"
 
 
-def _explain_pod(screen: Screen, plan: Plan, key: str) -> None:
+def _explain_pod(screen: Screen, inputs: Inputs, plan: Plan, key: str) -> None:
     scale_ups = [scale_up for scale_up in plan.scale_ups if any(pod.key == key for pod in scale_up.pods)]
     title = Styled(f"Pod {key} ", "bold")
     if scale_ups:
         groups = " and ".join(f"group {each.group} by {counted(each.delta, 'node')}" for each in scale_ups)
         screen.line(title, Styled("would get a new node", "bold green"), f": the plan grows {groups}")
-    elif key in plan.expected:
+    elif any(verdict.node.name == plan.expected.get(key) for verdict in plan.verdicts):
         screen.line(title, Styled("needs no new node", "bold green"), f": it fits on {plan.expected[key]}")
+    elif key in plan.expected:
+        screen.line(title, Styled("waits for a node that is on its way", "bold green"), f": {plan.expected[key]}")
     elif key in plan.unhelped:
-        screen.line(title, Styled("gets no node", "bold yellow"))
+        is_a_wait = any(rank_of(reason.code) is Rank.PASSING for reason in plan.unhelped[key].values())
+        screen.line(title, Styled("gets no node yet" if is_a_wait else "gets no node", "bold yellow"))
         for group, reason in plan.unhelped[key].items():
-            _show_reasons(screen, f"Group {group}" if group else "Why", [reason])
+            heading = f"Group {group}" if group else "Why"
+            _show_reasons(screen, heading, [reason], inputs.settings, inputs.node_groups.by_id.get(group))
     else:
         screen.line(title, "asks for no node: it is finished, terminating, gated, or not yet marked unschedulable")

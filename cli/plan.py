@@ -4,12 +4,14 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 
-from cli import output, plan_preview
+from cli import output, plan_json, plan_preview
 from cli.output import Cell, Screen, Styled, counted
-from cli.plan_preview import Preview
+from cli.plan_inputs import Inputs
+from cli.plan_totals import is_leaving, nodes_by_group, nodes_by_zone
 from ebbtide.planner.ranking import rank_of
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, Verdict
+from ebbtide.planner.scale_up.templates import comes_with_node
 from ebbtide.settings import Settings
 
 add_arguments = plan_preview.add_arguments
@@ -19,44 +21,48 @@ _MOST_NAMES = 3
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    snapshot = plan_preview.read_cluster(arguments, settings)
-    preview = plan_preview.make_preview(snapshot, arguments, settings)
-    plan = preview.plan
+    with plan_preview.read_inputs(arguments, settings) as (inputs, _):
+        plan = plan_preview.make_preview(inputs)
     if arguments.output == "json":
-        output.write_json(plan_preview.as_json(plan))
+        output.write_json(plan_json.as_json(inputs, plan))
         return 0
     screen = Screen()
-    _show_nodes(screen, preview)
-    _show_freed(screen, plan.verdicts)
+    _show_nodes(screen, inputs, plan)
+    _show_freed(screen, plan)
+    _show_groups(screen, inputs, plan)
     _show_zones(screen, plan)
     _show_impacts(screen, plan)
-    _show_blockers(screen, plan.verdicts)
+    _show_blockers(screen, plan)
     _show_scale_ups(screen, plan)
     _show_pending(screen, plan)
     _show_rebalancing(screen, plan)
+    inputs.basis.show(screen)
     return 0
 
 
-def _show_nodes(screen: Screen, preview: Preview) -> None:
-    pods = Counter(pod.node_name for pod in preview.snapshot.pods if not pod.finished)
-    ordered = sorted(preview.plan.verdicts, key=lambda v: (not v.unneeded, not v.group, v.utilization, v.node.name))
-    screen.table(
-        ["node", "group", "utilization", "pods", "verdict", "why"],
-        ([v.node.name, v.group or "-", screen.bar(v.utilization), pods[v.node.name], *_outcome(v)] for v in ordered),
-    )
+def _show_nodes(screen: Screen, inputs: Inputs, plan: Plan) -> None:
+    pods = Counter(pod.node_name for pod in inputs.snapshot.pods if not pod.finished and not comes_with_node(pod.shape))
+    ordered = sorted(plan.verdicts, key=lambda v: (not v.unneeded, not v.group, v.utilization, v.node.name))
+    rows: Rows = [
+        [v.node.name, v.group or "-", screen.bar(v.utilization), pods[v.node.name], *_outcome(v, plan)] for v in ordered
+    ]
+    screen.table(["node", "group", "utilization", "pods", "verdict", "why"], rows)
 
 
-def _outcome(verdict: Verdict) -> tuple[Cell, Cell]:
+def _outcome(verdict: Verdict, plan: Plan) -> tuple[Cell, Cell]:
     if verdict.unneeded:
         moves = f"{counted(len(verdict.moves), 'pod')} to move" if verdict.moves else "nothing to move"
         return Styled("remove", "bold green"), moves + (f", after {Code.WAITING_FOR_JOBS}" if verdict.jobs else "")
     codes = dict.fromkeys(reason.code for reason in verdict.reasons)
-    return "keep", ", ".join(codes)
+    return Styled("leaving", "green") if is_leaving(verdict, plan) else "keep", ", ".join(codes)
 
 
-def _show_freed(screen: Screen, verdicts: Sequence[Verdict]) -> None:
+def _show_freed(screen: Screen, plan: Plan) -> None:
+    verdicts = [verdict for verdict in plan.verdicts if not is_leaving(verdict, plan)]
     going = [verdict for verdict in verdicts if verdict.unneeded]
     screen.line()
+    if leaving := len(plan.verdicts) - len(verdicts):
+        screen.line(f"The removal of {counted(leaving, 'node')} has begun. Of the others:")
     if not going:
         screen.line(Styled(f"None of {counted(len(verdicts), 'node')} could go.", "bold"))
         return
@@ -72,8 +78,25 @@ def _show_freed(screen: Screen, verdicts: Sequence[Verdict]) -> None:
     )
 
 
+def _show_groups(screen: Screen, inputs: Inputs, plan: Plan) -> None:
+    totals = [total._asdict() for total in nodes_by_group(plan, inputs.node_groups)]
+    under_way = [column for column in ("leaving", "upcoming") if any(total[column] for total in totals)]
+    counts = ["before", *under_way, "remove", "add", "after"]
+    rows: Rows = [
+        [total["group"] or "-", *(total[column] for column in counts), _bounds(total["min_size"], total["max_size"])]
+        for total in totals
+    ]
+    screen.section("Nodes by group", ["group", *counts, "bounds"], rows)
+
+
+def _bounds(least: int | None, most: int | None) -> str:
+    if least is None:
+        return "-"
+    return f"{least} or more" if most is None else f"{least} to {most}"
+
+
 def _show_zones(screen: Screen, plan: Plan) -> None:
-    zones = plan_preview.nodes_by_zone(plan)
+    zones = nodes_by_zone(plan)
     if any(zone for zone, _, _ in zones):
         screen.short_section("Nodes by zone", ["zone", "before", "after"], [[zone or "-", *n] for zone, *n in zones])
 
@@ -86,10 +109,10 @@ def _show_impacts(screen: Screen, plan: Plan) -> None:
     screen.short_section("Workloads that its drains would wait for", ["reason", "what"], rows)
 
 
-def _show_blockers(screen: Screen, verdicts: Sequence[Verdict]) -> None:
+def _show_blockers(screen: Screen, plan: Plan) -> None:
     held: dict[tuple[Code, str], dict[str, None]] = {}
-    for verdict in verdicts:
-        if not verdict.unneeded:
+    for verdict in plan.verdicts:
+        if not verdict.unneeded and not is_leaving(verdict, plan):
             for reason in verdict.reasons:
                 held.setdefault((reason.code, reason.subject), {})[verdict.node.name] = None
     ranked = sorted(held.items(), key=lambda entry: (rank_of(entry[0][0]), -len(entry[1]), entry[0]))

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from cli.operators import views
+from cli.operators.stored_loop import StoredLoop
 from cli.operators.times import exact, span
 from cli.output import Screen
 from ebbtide.cluster.objects import Node
-from models import overview, timeline
-from models.database import Database
-from models.report import NodeReport
+from models import timeline
+from models.database import Transaction
+from models.report import NodeReport, Report
 from models.tables import Deletion
 
 
@@ -44,13 +45,13 @@ class NodeRecord:
         views.show_attempts(screen, "Attempts to remove it", self.attempts)
 
 
-def read(database: Database, node: Node) -> NodeRecord | None:
-    """By UID, since the database may be another cluster's, or the name an earlier node's."""
-    with database.read() as tx:
-        loop, report = overview.latest_report(tx)
-        attempts = [row for row in timeline.attempts(tx, node.name) if row.node_uid == node.uid]
+def read(tx: Transaction, loop: StoredLoop | None, node: Node) -> NodeRecord | None:
+    """By UID, since the name may have been an earlier node's."""
+    attempts = [row for row in timeline.attempts(tx, node.name) if row.node_uid == node.uid]
+    report = loop.report if loop and loop.report else Report()
     seen = report.nodes.get(node.name)
     if loop is None or seen is None or seen.uid != node.uid:
         return NodeRecord(tx.now, None, None, None, attempts) if attempts else None
     cooldown = report.cooldowns.get(seen.group) or report.cooldowns.get("")
-    return NodeRecord(tx.now, loop.planned_at, seen, cooldown if cooldown and cooldown[1] > tx.now else None, attempts)
+    running = cooldown if cooldown and cooldown[1] > tx.now else None
+    return NodeRecord(tx.now, loop.row.planned_at, seen, running, attempts)

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pdb, Pod, Shape
+from ebbtide.providers.base import Group
+from ebbtide.settings import Settings
 
 
 class Code(StrEnum):
@@ -166,8 +168,7 @@ _ADVICE = {
     Code.TOO_FEW_REPLICAS: "Add replicas, or lower --min-replica-count.",
     Code.NOT_REPLICATED: (
         "Run the pod under a Deployment, StatefulSet or Job, or annotate it "
-        "cluster-autoscaler.kubernetes.io/safe-to-evict=true. For a custom controller, set "
-        "--skip-nodes-with-custom-controller-pods=false."
+        "cluster-autoscaler.kubernetes.io/safe-to-evict=true."
     ),
     Code.SYSTEM_POD: "Give the pod a PodDisruptionBudget, or set --skip-nodes-with-system-pods=false.",
     Code.NOT_SAFE_TO_EVICT: "Remove the pod's cluster-autoscaler.kubernetes.io/safe-to-evict annotation.",
@@ -181,7 +182,7 @@ _ADVICE = {
     ),
     Code.OVERLAPPING_PDBS: "Narrow the budgets' selectors so that only one matches the pod.",
     Code.UNMODELLED: (
-        "If an object was not found, include it in the dump. Otherwise move the pod, or add a node for it, yourself."
+        "If a dump lacks the object, include it. Otherwise move the pod, or add a node for it, yourself."
     ),
     Code.NO_PLACE: "Make room on another node, or relax the pod's requests or constraints.",
     Code.TIGHT_FIT: "Make more room on the other nodes, or drain this one yourself, largest pod first.",
@@ -224,6 +225,27 @@ _ADVICE = {
 }
 
 
-def advice(code: Code) -> str:
-    """What an operator could change so that a node no longer stays for this reason. Empty for other codes."""
-    return _ADVICE.get(code, "")
+# Flags that lift only some reasons of a code, so the code may be there although the flag is off already.
+_IF_ON = {
+    Code.NOT_REPLICATED: (
+        "skip_nodes_with_custom_controller_pods",
+        "For a custom controller, set --skip-nodes-with-custom-controller-pods=false.",
+    ),
+}
+# The settings that a code's advice names, and that a node group may have its own values of.
+_GROUP_OPTIONS = {
+    Code.UTILIZED: ("scale_down_utilization_threshold", "scale_down_gpu_utilization_threshold"),
+    Code.STARTING: ("max_node_startup_time",),
+}
+_DEFAULTS = Settings()
+
+
+def advice(code: Code, settings: Settings = _DEFAULTS, group: Group | None = None) -> str:
+    """What an operator could change so that this reason no longer holds. Empty if there is nothing to say."""
+    sentences = [_ADVICE.get(code, "")]
+    if code in _IF_ON and getattr(settings, _IF_ON[code][0]):
+        sentences.append(_IF_ON[code][1])
+    for name in _GROUP_OPTIONS.get(code, ()):
+        if group and getattr(group.options, name) is not None:
+            sentences.append(f"Its group has its own value of --{name.replace('_', '-')}, set at the provider.")
+    return " ".join(sentences)

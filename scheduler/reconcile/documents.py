@@ -16,8 +16,8 @@ def encode(
     node_groups: NodeGroups,
     in_flight: InFlight,
     memory: Memory,
-    rebalancing: Policy | None = None,
-    settle_seconds: float = 0.0,
+    rebalancing: Policy | None,
+    settle_seconds: float,
 ) -> dict[str, bytes]:
     return {
         loops.MEMORY: msgspec.json.encode(memory),

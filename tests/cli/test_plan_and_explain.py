@@ -11,6 +11,7 @@ from ebbtide.cluster.objects import Node
 from ebbtide.files import read_document
 from ebbtide.planner.reasons import Code
 from sandbox.manifests import GROUP_LABEL
+from tests.planner import manifests
 
 ROOT = Path(__file__).parents[2]
 SAMPLE = ROOT / "docs" / "sample-cluster.yaml"
@@ -69,6 +70,38 @@ def test_the_json_has_the_scale_up_and_why_no_group_takes_a_pod():
     pending = {entry["pod"]: entry for entry in plan["pending"]}
     assert pending["shop/report-1"] == {"pod": "shop/report-1", "to": None, "reasons": []}
     assert {r["group"] for r in pending["shop/train-1"]["reasons"] if "cpu" in r["message"]} == {"data", "web"}
+
+
+def test_a_plan_is_summed_up_by_group():
+    dump = SAMPLE.read_text(encoding="utf-8").replace("nodegroup: data", "team: data", 1)
+    done = ebbtide("plan", "--from", "-", "--nodes=2:9:web", "-o", "json", stdin=dump)
+
+    columns = ("group", "min_size", "max_size", "before", "leaving", "upcoming", "remove", "add", "after")
+    assert json.loads(done.stdout)["groups"] == [
+        dict(zip(columns, row, strict=True))
+        for row in [
+            ("data", 0, None, 1, 0, 0, 0, 1, 2),
+            ("web", 2, 9, 4, 0, 0, 2, 0, 2),
+            (None, None, None, 1, 0, 0, 0, 0, 1),
+        ]
+    ]
+
+
+def test_pods_leaves_out_those_of_daemon_sets():
+    assert re.search(r"^data-a +data +\S+ +26% +1 +keep", ebbtide("plan", "--from", SAMPLE).stdout, re.MULTILINE)
+    assert re.search(r"Pods +1, and 1 DaemonSet", ebbtide("explain", "data-a", "--from", SAMPLE).stdout)
+
+
+def test_a_plan_names_the_deployment_and_ranks_what_can_be_changed_above_what_is_common():
+    pinned = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    items = [*map(manifests.node, "abcd"), *manifests.deployment("api", "a", "b", "c", digest="67b", cpu="3")]
+    items += manifests.deployment("checkout", "d", digest="67b", annotations=pinned)
+    dump = json.dumps({"kind": "List", "items": items})
+
+    shown = ebbtide("plan", "--from", "-", "--node-group-label=group", stdin=dump).stdout
+
+    assert re.search(r"ON\n +1 +NotSafeToEvictAnnotation +Deployment shop/checkout +d\n +3 +NotUnderutilized", shown)
+    assert "ReplicaSet" not in shown
 
 
 def test_bounds_limit_both_removal_and_scale_up():

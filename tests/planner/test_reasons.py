@@ -3,7 +3,9 @@
 import pytest
 
 from ebbtide.planner.inputs import GroupHistory
-from ebbtide.planner.reasons import Code
+from ebbtide.planner.reasons import Code, advice
+from ebbtide.providers.base import Group, GroupOptions
+from ebbtide.settings import Settings
 from tests.planner.manifests import NOW, annotated, deployment, haven, node, pod, preview, replica_set
 from tests.planner.scene import Scene, waiting
 
@@ -42,3 +44,18 @@ def test_a_nodes_blockers_come_before_its_utilization():
     pinned = pod("web-1", "a", "3", meta=annotated("safe-to-evict", "false"))
 
     assert preview([node("a"), haven(), pinned]).codes("a") == [Code.NOT_SAFE_TO_EVICT, Code.UTILIZED]
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_a_flag_is_advised_only_if_it_is_not_so_already(skips):
+    said = advice(Code.NOT_REPLICATED, Settings(skip_nodes_with_custom_controller_pods=skips))
+
+    assert "safe-to-evict=true" in said
+    assert ("--skip-nodes-with-custom-controller-pods=false" in said) is skips
+
+
+@pytest.mark.parametrize("own", [0.2, None])
+def test_advice_says_if_the_group_has_its_own_value_of_the_flag(own):
+    group = Group("a", 0, 9, 1, options=GroupOptions(scale_down_utilization_threshold=own))
+
+    assert ("its own value" in advice(Code.UTILIZED, Settings(), group)) is (own is not None)

@@ -79,5 +79,6 @@ def _prevention(pod: Pod, ready: int, context: PlanContext, budgets: Budgets) ->
         return "Set --default-max-unavailable below 100%, or give it a PodDisruptionBudget that keeps a pod."
     if obstacle := surge_obstacle(pod, budgets.covering(pod.shape), context.snapshot):
         return f"Add a replica. It can't surge, because {obstacle}."
-    flag = "" if keys.SURGE in pod.annotations else ", set --surge-before-eviction"
+    would_help = keys.SURGE not in pod.annotations and not context.settings.surge_before_eviction
+    flag = ", set --surge-before-eviction" if would_help else ""
     return f"Add a replica{flag}, or annotate its pods {keys.SURGE}=true."

@@ -1,0 +1,75 @@
+"""The public JSON of `plan` and `explain`."""
+
+from cli.operators.times import exact
+from cli.plan_inputs import Inputs
+from cli.plan_totals import nodes_by_group, nodes_by_zone
+from ebbtide.planner.reasons import Reason
+from ebbtide.planner.results import Plan, Verdict
+
+_NO_REASONS: dict[str, Reason] = {}
+
+
+def as_json(inputs: Inputs, plan: Plan, about: str = "") -> dict[str, object]:
+    """The whole plan, or what concerns one node or one pending pod."""
+    names = {verdict.node.name for verdict in plan.verdicts}
+    # Pods that are alike share their reasons, one for each group.
+    listed: dict[int, list[dict[str, object]]] = {}
+
+    def reasons_json(reasons: dict[str, Reason]) -> list[dict[str, object]]:
+        if id(reasons) not in listed:
+            listed[id(reasons)] = [
+                {"group": group or None, "code": reason.code, "message": reason.message}
+                for group, reason in reasons.items()
+            ]
+        return listed[id(reasons)]
+
+    return {
+        "nodes": [_node_json(verdict) for verdict in plan.verdicts if about in ("", verdict.node.name)],
+        "pending": [
+            {
+                "pod": key,
+                "to": to if (to := plan.expected.get(key)) in names else None,
+                "reasons": reasons_json(plan.unhelped.get(key, _NO_REASONS)),
+            }
+            for key in sorted(plan.expected.keys() | plan.unhelped.keys())
+            if about in ("", key)
+        ],
+        "increases": [
+            {"group": scale_up.group, "add": scale_up.delta, "pods": [pod.key for pod in scale_up.pods]}
+            for scale_up in plan.scale_ups
+            if not about or any(pod.key == about for pod in scale_up.pods)
+        ],
+        "evictions": [
+            {"pod": each.pod.key, "from": each.pod.node_name, "to": each.to, "message": each.why}
+            for each in plan.rebalance_evictions
+            if about in ("", each.pod.node_name, each.to)
+        ],
+        "workloads": [
+            {
+                "workload": each.reason.subject,
+                "code": each.reason.code,
+                "message": each.reason.message,
+                "prevention": each.prevention or None,
+                "nodes": each.nodes,
+            }
+            for each in plan.impacts
+            if not about or about in each.nodes
+        ],
+        "zones": [{"zone": zone or None, "before": old, "after": new} for zone, old, new in nodes_by_zone(plan)],
+        "groups": [total._asdict() for total in nodes_by_group(plan, inputs.node_groups)],
+        "basis": inputs.basis.as_json(),
+    }
+
+
+def _node_json(verdict: Verdict) -> dict[str, object]:
+    return {
+        "name": verdict.node.name,
+        "group": verdict.group or None,
+        "utilization": round(verdict.utilization, 4),
+        "verdict": "remove" if verdict.unneeded else "keep",
+        "reasons": [
+            {"code": r.code, "message": r.message} | ({"until": exact(r.until)} if r.until else {})
+            for r in verdict.reasons
+        ],
+        "moves": [{"pod": pod.key, "to": to} for pod, to in verdict.moves] if verdict.unneeded else [],
+    }
