@@ -2,26 +2,29 @@
 
 import argparse
 import dataclasses
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import msgspec
 
 from cli import output
-from cli.operators import options, rivals
+from cli.basis import Basis, Source
+from cli.operators import options, rivals, stored_loop
 from cli.operators.findings import Finding, Status
+from cli.operators.group_checks import check_listing, match_instances
 from cli.operators.opening import missing_file, open_database
+from cli.operators.stored_loop import StoredLoop
 from cli.output import Cell, Screen, Styled, counted
 from ebbtide.cluster import api, kinds, permissions
 from ebbtide.cluster.client import Client, connect
 from ebbtide.cluster.objects import Node
 from ebbtide.descheduler.policy_file import read_policy
 from ebbtide.errors import EbbtideError
-from ebbtide.providers.base import Group, Instance, InstanceState, Provider, instance_key
+from ebbtide.providers.base import Provider
 from ebbtide.providers.registry import open_provider
-from ebbtide.settings import Settings, locations
+from ebbtide.settings import Settings, locations, stored
 from models import actions, loops
-from models.overview import latest_report
 from models.states import Mode
 from models.tables import Loop
 from workers.engine.broker import check_redis
@@ -29,16 +32,19 @@ from workers.engine.broker import check_redis
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PROBE_SECONDS = 10.0
 _NO_CLUSTER = Finding(Status.SKIPPED, "the cluster cannot be reached")
+_DURING_A_DRY_RUN = "leave it as it is for now, since a dry run acts on nothing; `doctor --dry-run=false` has the fix"
 _STYLES = {Status.OK: "green", Status.NOTE: "yellow", Status.PROBLEM: "bold red", Status.SKIPPED: "dim"}
 
 add_arguments = options.add_output
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
-    findings = list(Checkup(settings).run())
+    checkup = Checkup(settings, arguments.given)
+    findings = checkup.run()
     problems = sum(finding.status is Status.PROBLEM for _, finding in findings)
     if arguments.output == "json":
-        output.write_json({"checks": [{"check": name, **dataclasses.asdict(finding)} for name, finding in findings]})
+        checks = [{"check": name, **dataclasses.asdict(finding)} for name, finding in findings]
+        output.write_json({"checks": checks, "basis": checkup.basis.as_json()})
         return int(problems > 0)
     rows: list[list[Cell]] = []
     for name, finding in findings:
@@ -47,6 +53,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
             rows.append(["", Styled("  fix:", "dim"), finding.fix])
     screen = Screen()
     screen.table([], rows)
+    checkup.basis.show(screen)
     screen.heading(f"Found {counted(problems, 'problem')}." if problems else "Found no problem.")
     return int(problems > 0)
 
@@ -54,30 +61,32 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 class Checkup:
     """Runs the checks in order, and keeps the connections that earlier ones made for the later ones."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, given: Collection[str]) -> None:
+        self._settings, self._given = settings, given
+        self.basis = Basis(Source.FLAGS, notes=("no flags of a loop of this cluster were found",))
         # What the checks so far have found to work.
         self._client: Client | None = None
         self._provider: Provider | None = None
         self._nodes: list[Node] | None = None
-        self._own_holder, self._known_cluster, self._is_running = "", "", False
+        self._loop: StoredLoop | None = None
+        self._own_holder, self._known_cluster = "", ""
 
-    def run(self) -> Iterator[tuple[str, Finding]]:
-        checks: list[tuple[str, Callable[[], Iterator[Finding]], str]] = [
-            ("database", self._database, "check --database-url or --state-dir, and that the server is up"),
-            ("settings", self._files, "correct the flag, or the file that it names"),
-            ("redis", self._redis, "check --redis-url, and that the server is up"),
-            ("cluster", self._cluster, "check --kubeconfig, and try `kubectl get nodes` with it"),
-            ("permissions", self._permissions, "check that the credentials have not expired"),
-            ("provider", self._cloud, "check --cloud-provider, --cloud-config and the cloud's credentials"),
-            ("rivals", self._rivals, "see to the other problems first, and check the cloud's permissions"),
-        ]
-        for name, check, fix in checks:
-            try:
-                for finding in check():
-                    yield name, finding
-            except EbbtideError as error:
-                yield name, Finding(Status.PROBLEM, str(error), fix)
+    def run(self) -> list[tuple[str, Finding]]:
+        checks: dict[str, tuple[Callable[[], Iterator[Finding]], str]] = {
+            "database": (self._database, "check --database-url or --state-dir, and that the server is up"),
+            "settings": (self._files, "correct the flag, or the file that it names"),
+            "redis": (self._redis, "check --redis-url, and that the server is up"),
+            "cluster": (self._cluster, "check --kubeconfig, and try `kubectl get nodes` with it"),
+            "permissions": (self._permissions, "check that the credentials have not expired"),
+            "provider": (self._cloud, "check --cloud-provider, --cloud-config and the cloud's credentials"),
+            "rivals": (self._rivals, "see to the other problems first, and check the cloud's permissions"),
+        }
+        # These two say whether the loop's flags are this cluster's, and so which flags the others check.
+        found = {name: list(_findings(*checks[name])) for name in ("database", "cluster")}
+        if self._loop:
+            self._settings, self.basis = self._loop.settings, self._loop.basis
+        found |= {name: list(_findings(*check)) for name, check in checks.items() if name not in found}
+        return [(name, finding) for name in checks for finding in found[name]]
 
     def _database(self) -> Iterator[Finding]:
         if path := missing_file(self._settings):
@@ -85,36 +94,55 @@ class Checkup:
             yield Finding(Status.NOTE, f"there is no database at {path} yet", fix)
             return
         with open_database(self._settings) as database, database.read() as tx:
-            live, latest = tx.session.get(Loop, Mode.LIVE), latest_report(tx)[0]
+            live = tx.session.get(Loop, Mode.LIVE)
             self._own_holder, self._known_cluster = live.holder if live else "", tx.installation.cluster_uid or ""
             running = loops.leased(tx) or loops.leased(tx, Mode.DRY_RUN)
             paused = tx.installation.paused and actions.what_is_paused(tx)
-        self._is_running = running is not None
+            self._loop = stored_loop.read(tx, self._settings, self._given)
         yield Finding(Status.OK, f"{database.name} is up to date, and {'a' if running else 'no'} loop is running")
         if running and running.error:
             yield Finding(Status.PROBLEM, f"the loop's last pass failed: {running.error}", "see the loop's log")
         if paused:
             yield Finding(Status.NOTE, f"{paused} are paused", "`ebbtide resume`")
-        # In a pod, `kubectl exec` has the variables of the container, but not its flags.
-        if (loop := running or latest) and self._settings.policy() == Settings().policy():
-            self._settings = self._settings.with_policy(loop.policy)
-            yield Finding(Status.NOTE, "no settings were given, so those that the loop stored are checked")
+
+    def _is_elsewhere(self, name: str) -> bool:
+        """Whether the file of this setting is the loop's, and can be read only where that runs."""
+        path = getattr(self._settings, name)
+        return bool(path) and name not in self._given and not os.access(path, os.R_OK)
 
     def _files(self) -> Iterator[Finding]:
-        if path := self._settings.policy_config_file:
+        path = self._settings.policy_config_file
+        if self._is_elsewhere("policy_config_file"):
+            detail = f"the loop's policy {path} can't be read here"
+            yield Finding(Status.SKIPPED, detail, _where("--policy-config-file"))
+            path = ""
+        if path:
             read_policy(path)
         yield Finding(Status.OK, f"the flags{f' and the policy {path}' if path else ''} can be honoured")
 
     def _redis(self) -> Iterator[Finding]:
-        if not self._settings.redis_url and not self._is_running:
-            yield Finding(Status.SKIPPED, "no --redis-url is given, so `ebbtide run` starts one of its own")
-            return
-        url = locations.redis_url(self._settings)
+        settings, state = self._settings, self.basis.loop
+        if not settings.redis_url:
+            folder = stored.redis_folder(self._loop.row.policy) if self._loop else None
+            if folder == "":
+                yield Finding(Status.SKIPPED, "the loop has a --redis-url, which is never stored", "give --redis-url")
+                return
+            if not (state and state.running):
+                yield Finding(Status.SKIPPED, "no --redis-url is given, so `ebbtide run` starts one of its own")
+                return
+            settings = dataclasses.replace(settings, state_dir=folder or settings.state_dir)
+            if not os.access(locations.state_path(settings), os.X_OK):
+                yield Finding(Status.SKIPPED, "the loop's Redis is not on this machine", _where("--redis-url"))
+                return
+        url = locations.redis_url(settings)
         check_redis(url)
         yield Finding(Status.OK, f"{locations.redacted(url)} answers")
 
     def _cluster(self) -> Iterator[Finding]:
-        client = connect(self._settings)
+        settings, loops_own = self._settings, stored.kubeconfig(self._loop.row.policy) if self._loop else ""
+        if not (settings.kubeconfig or os.environ.get("KUBECONFIG")) and os.access(loops_own, os.R_OK):
+            settings = dataclasses.replace(settings, kubeconfig=loops_own)
+        client = connect(settings)
         # Every user may read this, so a missing permission is not mistaken for a missing cluster.
         answer = client.request("GET", "/version", timeout=_PROBE_SECONDS)
         try:
@@ -125,6 +153,7 @@ class Checkup:
         self._nodes = api.list_all(client, kinds.NODE)
         yield Finding(Status.OK, f"{client.host} runs Kubernetes {version}, with {counted(len(self._nodes), 'node')}")
         if self._known_cluster not in ("", client.cluster_uid(_PROBE_SECONDS)):
+            self._loop = None
             fix = "check the kubeconfig, or give this cluster a database of its own"
             yield Finding(Status.PROBLEM, "the database belongs to another cluster", fix)
 
@@ -148,21 +177,30 @@ class Checkup:
             yield Finding(Status.OK, f"all {len(needed)} are granted")
 
     def _cloud(self) -> Iterator[Finding]:
+        if self._loop and (skipped := self._no_cloud_config(self._loop)):
+            yield skipped
+            if report := self._loop.report:
+                yield from check_listing(self._settings.cloud_provider, report.groups, ", as of the loop's last plan")
+            return
         provider = open_provider(self._settings, lambda: self._client or connect(self._settings))
         groups, self._provider = provider.groups(fresh=True), provider
-        if not groups:
-            fix = "check --nodes or --node-group-auto-discovery, the groups' tags, and the region"
-            yield Finding(Status.PROBLEM, f"{self._settings.cloud_provider} has no group for ebbtide", fix)
-            return
-        yield Finding(Status.OK, f"{self._settings.cloud_provider} lists {counted(len(groups), 'group')}")
-        for group in groups:
-            if group.unreadable:
-                fix = "check that the group exists, and the permissions in docs/providers.md"
-                yield Finding(Status.PROBLEM, f"group {group.id} cannot be read: {group.unreadable}", fix)
+        yield from check_listing(self._settings.cloud_provider, groups)
         if self._nodes is None:
             yield Finding(Status.SKIPPED, "the nodes cannot be read, so instances are not matched to them")
-        else:
-            yield from _match([group for group in groups if not group.unreadable], self._nodes)
+        elif groups:
+            yield from match_instances([group for group in groups if not group.unreadable], self._nodes)
+
+    def _no_cloud_config(self, loop: StoredLoop) -> Finding | None:
+        settings = self._settings
+        if self._is_elsewhere("cloud_config"):
+            detail = f"the loop's --cloud-config {settings.cloud_config} can't be read here"
+            return Finding(Status.SKIPPED, detail, _where("--cloud-config"))
+        # The one provider that can't do without the file.
+        is_missing = settings.cloud_provider == "externalgrpc" and not settings.cloud_config
+        if is_missing and not stored.has_paths(loop.row.policy):
+            detail = "the loop is of an earlier release, which did not store its --cloud-config"
+            return Finding(Status.SKIPPED, detail, "give --cloud-config")
+        return None
 
     def _rivals(self) -> Iterator[Finding]:
         settings = self._settings
@@ -179,9 +217,20 @@ class Checkup:
         else:
             found.append(Finding(Status.SKIPPED, "the cloud cannot be read"))
         for finding in found or [Finding(Status.OK, "nothing else is seen to scale these groups")]:
-            # A dry run is meant to run beside another autoscaler.
+            # A dry run is meant to run beside another autoscaler. Stopping that would leave nobody acting.
             is_expected = settings.dry_run and finding.status is Status.PROBLEM
-            yield dataclasses.replace(finding, status=Status.NOTE) if is_expected else finding
+            yield Finding(Status.NOTE, finding.detail, _DURING_A_DRY_RUN) if is_expected else finding
+
+
+def _findings(check: Callable[[], Iterator[Finding]], fix: str) -> Iterator[Finding]:
+    try:
+        yield from check()
+    except EbbtideError as error:
+        yield Finding(Status.PROBLEM, str(error), fix)
+
+
+def _where(flag: str) -> str:
+    return f"run doctor where the loop runs, or give {flag}"
 
 
 def _is_allowed(client: Client, permission: permissions.Permission) -> bool:
@@ -191,27 +240,3 @@ def _is_allowed(client: Client, permission: permissions.Permission) -> bool:
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
     answer = client.request("POST", _REVIEWS, body=review | {"spec": {"resourceAttributes": attributes}})
     return bool(msgspec.json.decode(answer)["status"]["allowed"])
-
-
-def _is_running(instance: Instance) -> bool:
-    return instance.state is InstanceState.RUNNING and not instance.stopped
-
-
-def _match(groups: list[Group], nodes: list[Node]) -> Iterator[Finding]:
-    registered = {instance_key(node.provider_id) for node in nodes}
-    for group in groups:
-        unmatched = [instance for key, instance in group.living().items() if key not in registered]
-        running = [each for each in group.living().values() if _is_running(each)]
-        if strays := [each.id for each in unmatched if _is_running(each)]:
-            detail = f"{len(strays)} of group {group.id}'s {len(running)} running instances match no node"
-            fix = "unless they are just starting, check that this is their cluster, and the nodes' spec.providerID"
-            status = Status.PROBLEM if 2 * len(strays) > len(running) else Status.NOTE
-            yield Finding(status, f"{detail}, such as {strays[0]}", fix)
-        if others := [each for each in unmatched if not _is_running(each)]:
-            what = "is stopped" if others[0].stopped else others[0].error or "is being created"
-            detail = f"group {group.id} has {counted(len(others), 'instance')} neither running nor with a node"
-            fix = "each takes a place under the maximum; `ebbtide status` says why one stays past the provision time"
-            yield Finding(Status.NOTE, f"{detail}, such as {others[0].id}: {what}", fix)
-    listed = {key for group in groups for key in group.instances}
-    if outside := sorted(node.name for node in nodes if instance_key(node.provider_id) not in listed):
-        yield Finding(Status.NOTE, f"no group has {counted(len(outside), 'node')}, such as {outside[0]}: those stay")

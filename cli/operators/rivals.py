@@ -16,6 +16,7 @@ from ebbtide.settings import Settings
 from scheduler.reconcile.sync_taints import has_foreign_taint
 
 _KARPENTER_TAINT = "karpenter.sh/disrupted"
+_KEEP_APART = "keep the two on separate workloads, or both may buy a node for one pod"
 _PAGE_SIZE = 250
 _LIST_SECONDS = 60.0
 
@@ -39,7 +40,9 @@ def lease(client: Client, settings: Settings, own_holder: str) -> Iterator[Findi
     if time.time() < datetime.fromisoformat(renewed).timestamp() + spec.get("leaseDurationSeconds", 0):
         effect = "ebbtide only stands by" if settings.leader_elect else "both would act, as --leader-elect is off"
         fix = "stop that autoscaler; if it is this ebbtide, give doctor its --database-url or --state-dir"
-        yield Finding(Status.PROBLEM, f"{holder} holds the Lease {namespace}/{name}, so {effect}", fix)
+        # A dry run neither waits for the Lease nor acts.
+        detail = f"{holder} holds the Lease {namespace}/{name}" + ("" if settings.dry_run else f", so {effect}")
+        yield Finding(Status.PROBLEM, detail, fix)
 
 
 def deployments(client: Client, settings: Settings) -> Iterator[Finding]:
@@ -52,10 +55,12 @@ def deployments(client: Client, settings: Settings) -> Iterator[Finding]:
             owner = next(iter(metadata.get("ownerReferences", [])), {"kind": "ReplicaSet", "name": metadata["name"]})
             found[metadata["namespace"], owner["kind"], owner["name"]] = rival
     for (namespace, kind, name), rival in found.items():
-        fix = f"kubectl -n {namespace} scale {kind.lower()} {name} --replicas=0"
-        # Karpenter owns nodes of its own, and leaves those of node groups alone.
-        status = Status.NOTE if rival == "Karpenter" else Status.PROBLEM
-        yield Finding(status, f"{rival} runs as {kind} {namespace}/{name}", fix)
+        detail = f"{rival} runs as {kind} {namespace}/{name}"
+        if rival == "Karpenter":
+            # It owns nodes of its own, which nobody would scale without it, and leaves those of node groups alone.
+            yield Finding(Status.NOTE, detail, _KEEP_APART)
+        else:
+            yield Finding(Status.PROBLEM, detail, f"kubectl -n {namespace} scale {kind.lower()} {name} --replicas=0")
 
 
 def _rival_in(image: str, settings: Settings) -> str:
@@ -90,4 +95,4 @@ def taints(nodes: Sequence[Node], settings: Settings) -> Iterator[Finding]:
         yield Finding(Status.PROBLEM, f"{detail}, and ebbtide did not set them", fix)
     if names := sorted(node.name for node in nodes if any(taint.key == _KARPENTER_TAINT for taint in node.taints)):
         detail = f"Karpenter is draining {counted(len(names), 'node')}, such as {names[0]}"
-        yield Finding(Status.NOTE, detail, "keep the two on separate workloads, or both may buy a node for one pod")
+        yield Finding(Status.NOTE, detail, _KEEP_APART)

@@ -20,6 +20,8 @@ Every flag of Cluster Autoscaler 1.31 to 1.36 is [honoured](#honoured), accepted
 - Each flag is also a variable: `--scan-interval` is `EBBTIDE_SCAN_INTERVAL`. A flag beats its variable, and an empty
   variable counts as unset, except `EBBTIDE_ADDRESS`. The variable of a flag that repeats has one item a line.
 - A *local* setting belongs to the process that is given it. Workers take the others from the loop.
+- `plan`, `explain` and `doctor` [start from the loop's flags](plan.md#beside-an-installation). A flag or a variable
+  that you give them overrides the loop's, even if its value is the default.
 - The defaults are Cluster Autoscaler's, except `--max-drain-parallelism` (there 1), `--kube-client-qps` (5),
   `--kube-client-burst` (10) and `--v` (0).
 - `--max-empty-bulk-delete`, which 1.36 no longer has, sets `--max-scale-down-parallelism` unless that is given too.

@@ -29,7 +29,9 @@ def hold_lease(world, holder):
     world.api.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
 
 
-def test_a_sound_set_up_passes_and_is_left_untouched_and_then_rivals_are_found(world, doctor, redis_url, tmp_path):
+def test_a_sound_set_up_passes_and_is_left_untouched_and_then_rivals_are_found(
+    world, doctor, ebbtide, redis_url, tmp_path
+):
     node, _ = world.group("a", 2)
 
     assert doctor(0, redis_url=redis_url) == []
@@ -48,7 +50,12 @@ def test_a_sound_set_up_passes_and_is_left_untouched_and_then_rivals_are_found(w
     assert "rival-0 holds the Lease kube-system/cluster-autoscaler" in lease
     assert "kubectl -n default scale deployment scaler --replicas=0" in deployment
     assert f"on 1 node, such as {node}" in taints
-    assert doctor(0, dry_run=True) == []
+    checks = ebbtide.json("doctor", "--dry-run", *spell_flags(connection_flags(world)))["checks"]
+    notes = [each for each in checks if each["check"] == "rivals"]
+    assert [(each["status"], each["fix"].partition(",")[0]) for each in notes] == [
+        ("note", "leave it as it is for now")
+    ] * 3
+    assert "stands by" not in notes[0]["detail"]
 
 
 def test_each_broken_part_is_named_and_the_other_checks_go_on(world, doctor, database, ebbtide):
@@ -79,6 +86,28 @@ def test_each_broken_part_is_named_and_the_other_checks_go_on(world, doctor, dat
         ["cluster", "problem"],
         ["permissions", "skipped"],
     ]
+
+
+def test_what_only_the_loop_can_reach_is_skipped_and_not_called_broken(world, database, ebbtide):
+    world.group("a", 1)
+    files = {"cloud_config": "/in/the/pod/cloud.yaml", "policy_config_file": "/in/the/pod/policy.yaml"}
+    settings = Settings(cloud_provider="externalgrpc", redis_url="redis://:hunter2@127.0.0.1:1", **files)
+    with database.write() as tx:
+        loops.hold_lease(
+            tx, "our-loop", world.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"], settings, 600
+        )
+
+    def checks_that_are(wanted, *flags, status=0):
+        checks = ebbtide.json("doctor", f"--kubeconfig={world.plane.kubeconfig}", *flags, status=status)["checks"]
+        return [each["check"] for each in checks if each["status"] == wanted]
+
+    assert checks_that_are("skipped") == ["settings", "redis", "provider", "rivals"]
+    assert checks_that_are("skipped", f"--cloud-config={world.cloud_config}") == ["settings", "redis"]
+    assert checks_that_are("problem", f"--cloud-config={files['cloud_config']}", status=1) == ["provider"]
+    with database.write() as tx:
+        # As the first releases stored it.
+        loops.leased(tx).policy = settings.policy()
+    assert checks_that_are("skipped") == ["redis", "provider", "rivals"]
 
 
 def test_an_instance_that_holds_a_place_without_running_is_noted(world, ebbtide):

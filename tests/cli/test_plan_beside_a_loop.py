@@ -1,0 +1,185 @@
+"""`plan`, `explain` and `doctor` on the cluster of an installation."""
+
+import json
+import re
+
+import pytest
+
+from cli.operators import stored_loop
+from ebbtide.cluster import keys
+from ebbtide.settings import Settings
+from models import loops
+from models.states import Mode
+from sandbox.cloud import Launch
+from sandbox.manifests import GROUP_LABEL, pod_spec
+from tests.cli.test_plan_and_explain import POLICY, SAMPLE, removed
+from tests.support import rows
+from tests.system.scenes import NO_SCALE_DOWN, await_first_plan, spare_room
+
+# A plan warns of this policy, and so shows that it was used.
+FAULTY_POLICY = POLICY.replace(
+    "plugins:", "  - {name: DefaultEvictor, args: {priorityThreshold: {name: absent}}}\n    plugins:"
+)
+# As the first release wrote them: group a has one node, which is both its minimum and its maximum.
+FIRST_POLICY = {"cloud_provider": "externalgrpc", "scale_down_utilization_threshold": 0.9}
+FIRST_REPORT = """{"nodes": {"a-0": {"uid": "%s", "group": "a"}}, "groups": [{"id": "a", "min_size": 1, "max_size": 1,
+"target_size": 1, "health": {"ready": 1}, "unneeded": 0, "unreadable": ""}], "pending_pods": 0, "unhelped": {}}"""
+
+
+@pytest.fixture
+def ask(world, ebbtide, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(world.plane.kubeconfig))
+    return ebbtide
+
+
+def cluster_uid(world):
+    return world.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+
+
+def codes(entry):
+    return [reason["code"] for reason in entry["reasons"]]
+
+
+def test_with_no_flags_the_commands_answer_as_the_running_loop_does(world, installation, ask, tmp_path, monkeypatch):
+    spare_room(world)
+    world.app("mesh", world.group("a", 1), pod_spec(100, volumes=[{"name": "tmp", "emptyDir": {}}]))
+    world.pod("first", pod_spec(3000), on=world.group("full", 1, max_size=1)[0])
+    world.pod("stuck", pod_spec(3000, nodeSelector={GROUP_LABEL: "full"}))
+    world.group("zero", 0, template=True)
+    world.cloud.groups["zero"].launch = Launch.NEVER_REGISTERS
+    (policy := tmp_path / "policy.yaml").write_text(FAULTY_POLICY)
+    loop = installation.run(
+        skip_nodes_with_local_storage=False, expander="priority", policy_config_file=policy, **NO_SCALE_DOWN
+    )
+    await_first_plan(world, installation)
+
+    with monkeypatch.context() as patch:
+        patch.delenv("KUBECONFIG")
+        # So that no kubeconfig but the loop's can be found.
+        patch.setattr("kubernetes.config.kube_config.KUBE_CONFIG_DEFAULT_LOCATION", str(tmp_path / "none"))
+        patch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+        assert {each["status"] for each in ask.json("doctor")["checks"]} == {"ok"}
+    assert {each["status"] for each in ask.json("doctor", "--scan-interval=3s")["checks"]} == {"ok"}
+
+    policy.unlink()
+    world.pod("early", pod_spec(3000, nodeSelector={GROUP_LABEL: "zero"}))
+    world.until(lambda: world.cloud.groups["zero"].instances, "the scale-up", 120)
+    world.until(lambda: ask.json("status")["pending_pods"] == 2, "both pods to be seen")
+
+    done = ask("plan", "-o", "json")
+    plan = json.loads(done.out)
+    assert (removed(plan), plan["increases"]) == ({"a-0"}, [])
+    early, stuck = plan["pending"]
+    assert (codes(early), codes(stuck)[0]) == ([], "NodeGroupMaxSizeReached")
+    assert {each["group"]: each["upcoming"] for each in plan["groups"]} == {"a": 0, "full": 0, "spare": 0, "zero": 1}
+    assert (plan["basis"]["source"], plan["basis"]["loop"]["stale"], plan["basis"]["overrides"]) == ("loop", False, [])
+    assert "PriorityClass absent does not exist" in done.err and "the priority expander prefers no group" in done.err
+    explained = ask("explain", "a-0").out
+    assert explained.startswith("Node a-0 could go") and "--skip-nodes" not in explained
+    assert "Basis: the flags and node groups that the running loop stored" in explained
+    assert "waits for a node that is on its way" in ask("explain", "default/early").out
+
+    tried = ask.json("plan", "--skip-nodes-with-local-storage=true", "--nodes=0:2:full")
+    assert (removed(tried), tried["increases"]) == (set(), [{"group": "full", "add": 1, "pods": ["default/stuck"]}])
+    assert [each["flag"] for each in tried["basis"]["overrides"]] == ["--nodes", "--skip-nodes-with-local-storage"]
+    assert ask.json("plan", "--from", SAMPLE)["basis"]["source"] == "dump"
+
+    loop.stop()
+    world.until(lambda: "the stopped loop" in ask("plan").err, "the lease to end")
+    assert removed(ask.json("plan")) == {"a-0"}
+
+
+def test_a_dry_run_is_the_basis_and_doctor_leaves_the_acting_autoscaler_alone(world, installation, ask):
+    world.group("a", 3, min_size=1)
+    (other,) = world.group("b", 1)
+    world.patch_node(other, {"spec": {"taints": [{"key": keys.HARD_TAINT, "effect": "NoSchedule"}]}})
+    installation.run(dry_run=True)
+    planned = world.until(lambda: set(installation.states()), "the dry run's rows", 120)
+
+    plan = ask.json("plan")
+
+    assert (removed(plan), plan["basis"]["loop"]["dry_run"]) == (planned, True)
+    assert re.search(r"rivals +note .*\n +fix: +leave it as it is", ask("doctor").out)
+    assert re.search(r"rivals +problem .*\n +fix: +stop that", ask("doctor", "--dry-run=false", status=1).out)
+
+
+def store_first_releases_loop(tx, world, cluster):
+    loops.hold_lease(tx, "old", cluster, Settings(), 600)
+    loop = loops.leased(tx)
+    loop.policy, loop.planned_at = FIRST_POLICY, tx.now
+    loops.store(tx, Mode.LIVE, loops.REPORT, FIRST_REPORT % world.nodes["a-0"]["metadata"]["uid"])
+    loops.store(tx, Mode.LIVE, loops.MEMORY, json.dumps({"planned_at": tx.now}))
+
+
+def test_what_the_first_release_stored_is_a_basis_and_its_age_is_told(world, database, ask):
+    world.app("web", world.group("a", 1), pod_spec(3000))
+    with rows.ago(database, 7200) as tx:
+        store_first_releases_loop(tx, world, cluster_uid(world))
+
+    done = ask("explain", "a-0")
+
+    assert "NodeGroupMinSizeReached" in done.out and "NotUnderutilized" not in done.out
+    assert "an earlier release stored this" in done.out
+    assert done.err == "warning: the basis is the stopped loop, and may be out of date: its last plan was 2h ago\n"
+
+
+def test_a_deletion_under_way_is_shown_as_that_and_not_promised_again(world, database, ask):
+    world.group("a", 1)
+    with rows.ago(database, 0) as tx:
+        store_first_releases_loop(tx, world, cluster_uid(world))
+        rows.deletion(tx, "a-0", "planned").node_uid = world.nodes["a-0"]["metadata"]["uid"]
+
+    plan = ask.json("plan", "--nodes=0:1:a")
+
+    assert (removed(plan), codes(plan["nodes"][0])) == (set(), ["CurrentlyBeingDeleted"])
+    assert [(each["leaving"], each["remove"], each["after"]) for each in plan["groups"]] == [(1, 0, 0)]
+    assert re.search(r"a-0 .* leaving ", ask("plan").out)
+    assert ask("explain", "a-0").out.startswith("Node a-0 is being removed")
+
+
+def test_another_clusters_database_is_no_basis(world, database, ask):
+    world.group("a", 1)
+    with database.write() as tx:
+        store_first_releases_loop(tx, world, "another-cluster")
+
+    done = ask("plan", f"--node-group-label={GROUP_LABEL}", "-o", "json")
+
+    plan = json.loads(done.out)
+    assert (removed(plan), plan["basis"]["source"]) == ({"a-0"}, "flags")
+    assert "belongs to another cluster" in done.err
+    assert ask.json("doctor", status=1)["basis"]["source"] == "flags"
+
+
+@pytest.mark.parametrize(
+    ("stopped_ago", "asked", "is_dry_run"),
+    [
+        ({"live": None, "dry": None}, None, False),
+        ({"live": None, "dry": None}, True, True),
+        ({"live": 50, "dry": None}, None, True),
+        ({"live": 50, "dry": None}, False, False),
+        ({"live": 50, "dry": 900}, None, False),
+        ({"live": 900, "dry": 50}, None, True),
+        ({"live": None}, True, False),
+    ],
+)
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_which_loop_is_the_basis(database, stopped_ago, asked, is_dry_run):
+    for name, seconds in stopped_ago.items():
+        with rows.ago(database, seconds or 0) as tx:
+            loops.hold_lease(tx, name, "cluster", Settings(dry_run=name == "dry"), 0 if seconds else 600)
+
+    with database.read() as tx:
+        found = stored_loop.read(tx, Settings(dry_run=bool(asked)), [] if asked is None else ["dry_run"])
+
+    assert found.basis.loop.dry_run is is_dry_run
+
+
+def test_a_running_loop_that_has_long_made_no_plan_is_stale(database):
+    with database.write() as tx:
+        loops.hold_lease(tx, "loop", "cluster", Settings(), 600)
+        loops.leased(tx).planned_at = tx.now - 300
+
+    with database.read() as tx:
+        state = stored_loop.read(tx, Settings(), []).basis.loop
+
+    assert (state.running, state.stale) == (True, True)
