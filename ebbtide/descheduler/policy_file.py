@@ -64,6 +64,7 @@ def parse_policy(document: object) -> Policy:
     for key, expected in (("kind", "DeschedulerPolicy"), ("apiVersion", API_VERSION)):
         if (found := top.take(key, str, "")) != expected:
             raise top.wrong(f"expected {expected}, found {repr(found) if found else 'none':.80}", key)
+    _refuse_other_plugins(Section(document))
     top.take("metadata", dict)
     collector = top.section("metricsCollector")
     for section, key, kind in (
@@ -98,14 +99,30 @@ def _from_config_map(data: dict[str, str]) -> Policy:
         raise Malformed(f"data[{names[0]!r}]: {error}") from None
 
 
+def _refuse_other_plugins(top: Section) -> None:
+    """Names them all, each at its first place, so that one edit can mend the file."""
+    places: dict[str, str] = {}
+    for profile in top.sections("profiles"):
+        plugins = profile.section("plugins")
+        for section in [plugins.section(point) for point in list(plugins.unread) if point in _EXTENSION_POINTS]:
+            for index, plugin in enumerate(section.take("enabled", list[str], [])):
+                places.setdefault(plugin, section.place_of(f"enabled[{index}]"))
+        for entry in profile.sections("pluginConfig"):
+            places.setdefault(entry.take("name", str, ""), entry.place)
+    if others := [(plugin, place) for plugin, place in places.items() if plugin not in (_EVICTOR, _STRATEGY)]:
+        (plugin, place), *rest = others
+        more = "".join(f", nor is {plugin!r:.80} ({place})" for plugin, place in rest)
+        raise Malformed(
+            f"{place}: the plugin {plugin!r:.80} is not supported{more}; ebbtide has {_STRATEGY} and {_EVICTOR}"
+        )
+
+
 def _profile(section: Section) -> Profile | None:
     name = section.take("name", str, section.place)
     enabled = _strategy_is_enabled(section.section("plugins"))
     arguments: dict[str, Section] = {}
     for entry in section.sections("pluginConfig"):
         plugin = entry.take("name", str, "")
-        if plugin not in (_EVICTOR, _STRATEGY):
-            raise entry.wrong(_unsupported(plugin))
         if plugin in arguments:
             raise entry.wrong(f"{plugin} is configured twice in this profile")
         arguments[plugin] = entry.section("args")
@@ -120,10 +137,6 @@ def _profile(section: Section) -> Profile | None:
     return profile if enabled else None
 
 
-def _unsupported(plugin: str) -> str:
-    return f"the plugin {plugin!r:.80} is not supported; ebbtide has {_STRATEGY} and {_EVICTOR}"
-
-
 def _strategy_is_enabled(plugins: Section) -> bool:
     found = False
     for point, allowed in _EXTENSION_POINTS.items():
@@ -131,8 +144,6 @@ def _strategy_is_enabled(plugins: Section) -> bool:
         disabled = section.take("disabled", list[str], [])
         for index, plugin in enumerate(section.take("enabled", list[str], [])):
             place = f"enabled[{index}]"
-            if plugin not in (_EVICTOR, _STRATEGY):
-                raise section.wrong(_unsupported(plugin), place)
             if plugin != allowed:
                 raise section.wrong(f"{plugin} belongs under {'balance' if plugin == _STRATEGY else 'filter'}", place)
             if plugin in disabled:

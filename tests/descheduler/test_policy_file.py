@@ -151,6 +151,28 @@ def test_what_cannot_be_honoured_is_refused_with_its_place(tmp_path, place, valu
     assert complaint in str(refusal.value)
 
 
+def test_every_unsupported_plugin_is_named_at_once_before_any_other_fault(tmp_path):
+    document = changed("profiles[0].plugins.balance.enabled", ["RemoveDuplicates", "LowNodeUtilization", "HighUse"])
+    document["metricsCollector"] = {"enabled": True}
+    second = {
+        "pluginConfig": [{"name": "PodLifeTime"}, {"name": "RemoveFailedPods"}, {"name": "RemoveDuplicates"}],
+        "plugins": {"deschedule": {"enabled": ["PodLifeTime"], "disabled": ["Off"]}, "sort": {"enabled": ["ByAge"]}},
+    }
+    document["profiles"].append(second)
+    (path := tmp_path / "policy.yaml").write_text(yaml.safe_dump(document))
+
+    with pytest.raises(EbbtideError) as refusal:
+        read_policy(path)
+
+    assert str(refusal.value) == (
+        f"{path}: profiles[0].plugins.balance.enabled[0]: the plugin 'RemoveDuplicates' is not supported, "
+        "nor is 'HighUse' (profiles[0].plugins.balance.enabled[2]), "
+        "nor is 'PodLifeTime' (profiles[1].plugins.deschedule.enabled[0]), "
+        "nor is 'ByAge' (profiles[1].plugins.sort.enabled[0]), "
+        "nor is 'RemoveFailedPods' (profiles[1].pluginConfig[1]); ebbtide has LowNodeUtilization and DefaultEvictor"
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
