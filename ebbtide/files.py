@@ -32,5 +32,7 @@ def naming(source: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise EbbtideError(f"{source}: {error.strerror or error}") from None
+    except MemoryError:
+        raise EbbtideError(f"{source}: too large for the memory that this process may use") from None
     except Malformed as error:
         raise EbbtideError(f"{source}: {error}") from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ebbtide.cluster import kinds
 from ebbtide.documents import Malformed, bad_json, text_of, yaml_documents
 
 Object = dict[str, Any]
@@ -45,21 +46,26 @@ def documents_of(data: bytes) -> Iterator[Any]:
 
 
 def objects_in(document: Any, kind: str = "") -> Iterator[Object]:
-    """The objects of a list, or the object itself. `kind` is that of the typed list around it."""
+    """The objects of a list, or the object itself. `kind` is for one that states none, as in a typed list."""
     if isinstance(document, list):
         for item in document:
             yield from objects_in(item, kind)
         return
     if not isinstance(document, dict):
         raise Malformed(f"truncated, or plain text such as a table or a message, not objects; {_AS_OBJECTS}")
-    kind = document.get("kind") or kind
+    name = _member(document, "metadata", "name")
+    if kind and not document.get("kind"):
+        kind = kind if name else f"{kind}List" if "items" in document else ""
+    else:
+        kind = document.get("kind", "")
     if not kind or not isinstance(kind, str):
-        raise Malformed("holds an object with no kind: it is truncated, or not from kubectl")
-    if kind == "Table":
+        raise Malformed("holds an object with no kind or no name: it is truncated, or not from kubectl")
+    # A custom resource may be of these kinds too, but has a name.
+    if kind == "Table" and not name:
         raise Malformed(f"a table, not objects; {_AS_OBJECTS}")
-    if kind == "Status":
+    if kind == "Status" and not name:
         raise Malformed(f"an error from the API server, not objects: {document.get('message', '')}")
-    if kind.endswith("List") and not _member(document, "metadata", "name"):
+    if kind.endswith("List") and not name:
         if _member(document, "metadata", "continue"):
             raise Malformed("truncated: only one page of a longer list")
         if kind != "List":
@@ -68,6 +74,18 @@ def objects_in(document: Any, kind: str = "") -> Iterator[Object]:
         yield from objects_in(document.get("items") or [], kind.removesuffix("List"))
     else:
         yield document | {"kind": kind}
+
+
+def may_describe_cluster(document: Any) -> bool:
+    """Whether it holds an object that a plan reads, one that has lost its kind, or a reply in the place of one."""
+    if isinstance(document, list):
+        return any(map(may_describe_cluster, document))
+    if not isinstance(document, dict):
+        return False
+    if isinstance(kind := document.get("kind"), str) and kind:
+        return kind.removesuffix("List") in ("", "Status", "Table", *kinds.BY_NAME)
+    is_object = _member(document, "metadata", "name") or not {"apiVersion", "spec"}.isdisjoint(document)
+    return bool(is_object) or may_describe_cluster(document.get("items"))
 
 
 def _member(document: Any, *keys: str) -> Any:

@@ -1,18 +1,15 @@
 """One snapshot from any number of dumps."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
-
-import msgspec
+from pathlib import Path
 
 from ebbtide.cluster import kinds
-from ebbtide.cluster.decoding import decode_items
 from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.documents import TOO_DEEP, Malformed
-from ebbtide.dumps import formats, sources
+from ebbtide.documents import Malformed
+from ebbtide.dumps import contents, sources, support_bundle
+from ebbtide.dumps.contents import Found
 from ebbtide.errors import EbbtideError
 from ebbtide.files import naming
 
@@ -20,10 +17,7 @@ DUMP_COMMAND = (
     "kubectl get nodes,pods,pdb,ns,pc,deploy,rs,rc,sts,jobs,ds,pvc,pv,sc,"
     "csinodes,csidrivers,csistoragecapacities,volumeattachments -A -o json"
 )
-# A list's own metadata, where one page of a longer list has `continue`, lies within this many bytes of an end.
-_EDGE_BYTES = 4096
-
-_Found = dict[kinds.Kind, dict[str, Any]]
+_MOST_NAMES = 5
 
 
 @dataclass(frozen=True)
@@ -34,42 +28,70 @@ class Dump:
 
 def read_dump(paths: Sequence[str]) -> Dump:
     """Files, folders, and "-" for standard input. Of an object that appears twice, the later one counts."""
-    found: _Found = {}
+    files: dict[str, list[str]] = {}
     # Each source once, as a pipe can't be read twice, and in its last place.
     for path in reversed(dict.fromkeys(reversed(paths))):
         with naming(_title(path)):
-            files = sources.files_of(path)
-        for file in files:
-            with naming(_title(file)):
-                _merge(_decoded(sources.contents_of(file)), found)
+            files[path] = sources.files_of(path)
+    sources.check_sizes(file for listed in files.values() for file in listed)
+    found: Found = {}
+    warnings = [warning for path, listed in files.items() for warning in _read_source(path, listed, found)]
     for kind in (kinds.POD, kinds.NODE):
         if not found.get(kind):
             where = ", ".join(map(_title, paths))
             raise EbbtideError(f"{where}: no {kind.name} at all, so this is not a whole cluster; use `{DUMP_COMMAND}`")
-    return Dump(Snapshot.of({kind: items.values() for kind, items in found.items() if items}), _warnings(found))
+    snapshot = Snapshot.of({kind: items.values() for kind, items in found.items() if items})
+    return Dump(snapshot, warnings + _warnings(found))
 
 
 def _title(path: str) -> str:
     return "standard input" if path == sources.STANDARD_INPUT else path or "--from"
 
 
-def _decoded(data: bytes) -> _Found:
-    try:
-        if b'"continue"' not in data[:_EDGE_BYTES] + data[-_EDGE_BYTES:]:
-            # One JSON list needs no other pass. For anything else, the slower path below reads it or names the fault.
-            with suppress(ValueError):
-                if found := decode_items(data):
-                    return found
-        objects = (item for document in formats.documents_of(data) for item in formats.objects_in(document))
-        items = [msgspec.Raw(msgspec.json.encode(item)) for item in objects]
-        return decode_items(msgspec.json.encode({"kind": "List", "items": items}))
-    except RecursionError:
-        raise Malformed(TOO_DEEP) from None
-    except UnicodeEncodeError:
-        raise Malformed("holds an escape that is half a character") from None
+def _read_source(path: str, files: list[str], found: Found) -> list[str]:
+    """Adds its objects to `found`, and returns its warnings."""
+    in_bundle = support_bundle.is_bundle(files)
+    skipped, incomplete = [], []
+    for file in files:
+        with naming(_title(file)):
+            if kind := _not_listed(file):
+                incomplete.append(kind.name)
+            if file == path:
+                _merge(contents.objects_of(file, sources.contents_of(file)), found)
+            elif (objects := contents.objects_if_any(file, sources.contents_of(file), in_bundle=in_bundle)) is None:
+                skipped.append(Path(file).relative_to(path))
+            else:
+                _merge(objects, found)
+    warnings = []
+    if skipped:
+        # The shallowest first, since a bundle has a file of its user's permissions for every namespace.
+        names = [str(file) for file in sorted(skipped, key=lambda file: len(file.parts))]
+        warnings.append(f"{path}: skipped what is no Kubernetes object: {_few(names)}")
+    if incomplete:
+        warnings.append(f"{path}: the bundle could not list every {' or '.join(incomplete)}, so the plan may be wrong")
+    if files != [path] and (unread := support_bundle.without_pod_list(found.get(kinds.NAMESPACE, ()), files)):
+        warnings.append(f"{path}: the bundle has no pod list for {_few(unread)}, so nodes may look idler than they are")
+    return warnings
 
 
-def _merge(new: _Found, found: _Found) -> None:
+def _not_listed(file: str) -> kinds.Kind | None:
+    """The kind of which this file of a bundle says that some are missing."""
+    kind = support_bundle.failed_kind(file)
+    if not kind or sources.contents_of(file).strip() in (b"", b"null", b"[]", b"{}"):
+        return None
+    if kind in (kinds.POD, kinds.NODE):
+        raise Malformed(
+            f"the bundle could not list every {kind.name}, so this is not a whole cluster; "
+            "collect it again, or delete this file to plan without them"
+        )
+    return kind
+
+
+def _few(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {len(names) - _MOST_NAMES:,} more" if names[_MOST_NAMES:] else "")
+
+
+def _merge(new: Found, found: Found) -> None:
     for kind, items in new.items():
         for key, item in items.items():
             if problem := (item.shape if kind is kinds.POD else item).unreadable:
@@ -80,7 +102,7 @@ def _merge(new: _Found, found: _Found) -> None:
             found[kind] = items
 
 
-def _warnings(found: _Found) -> list[str]:
+def _warnings(found: Found) -> list[str]:
     warnings = []
     if not found.get(kinds.PDB):
         warnings.append(

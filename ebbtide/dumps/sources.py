@@ -2,13 +2,17 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from ebbtide.documents import Malformed
+from ebbtide.errors import EbbtideError
+from ebbtide.files import naming
 
 STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 4 << 30
+MAX_DUMP_BYTES = 16 << 30
 _SUFFIXES = (".json", ".yaml", ".yml")
 _CHUNK_BYTES = 16 << 20
 
@@ -25,6 +29,19 @@ def files_of(source: str) -> list[str]:
     if not found:
         raise Malformed("the folder has no .json, .yaml or .yml file")
     return found
+
+
+def check_sizes(files: Iterable[str]) -> None:
+    """Refuses at once what would take minutes to read first. A pipe has no size, and is measured as it is read."""
+    total = 0
+    for file in files:
+        with naming(file):
+            size = Path(file).stat().st_size if file not in ("", STANDARD_INPUT) else 0
+            if size > MAX_FILE_BYTES:
+                raise _too_large()
+        total += size
+    if total > MAX_DUMP_BYTES:
+        raise EbbtideError(f"the dump's files are larger than {MAX_DUMP_BYTES >> 30} GiB in all")
 
 
 def contents_of(file: str) -> bytes:
@@ -46,7 +63,11 @@ def _bounded(stream: BinaryIO) -> bytes:
             return b"".join(pieces)
         pieces.append(piece)
         size += len(piece)
-    raise Malformed(f"larger than {MAX_FILE_BYTES >> 30} GiB; dump each namespace to a file of its own")
+    raise _too_large()
+
+
+def _too_large() -> Malformed:
+    return Malformed(f"larger than {MAX_FILE_BYTES >> 30} GiB; dump each namespace to a file of its own")
 
 
 def _fail(error: OSError) -> None:
