@@ -11,6 +11,7 @@ from ebbtide.programs import find_program
 from ebbtide.settings.parsing import read_settings
 
 CHART = Path(__file__).parents[2] / "deploy/helm/ebbtide"
+WITHOUT_EFFECT = "ebbtide/values-without-effect"
 
 
 def helm(*words, values):
@@ -26,7 +27,8 @@ class Release:
 
     def __init__(self, **values):
         self.values = values
-        self.objects = [each for each in yaml.safe_load_all(helm("template", "ebbtide", values=values)) if each]
+        manifests = yaml.load_all(helm("template", "ebbtide", values=values), yaml.CSafeLoader)
+        self.objects = [each for each in manifests if each]
         templates = [each["spec"]["template"] for each in self.of("Deployment", "StatefulSet", "Job")]
         self.pods = {pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod for pod in templates}
 
@@ -35,6 +37,14 @@ class Release:
 
     def of(self, *kinds):
         return [each for each in self.objects if each["kind"] in kinds]
+
+    def named(self, kind, name):
+        [found] = [each for each in self.of(kind) if each["metadata"]["name"] == name]
+        return found
+
+    def without_effect(self):
+        annotations = [each["metadata"].get("annotations", {}) for each in self.of("Deployment")]
+        return {key for each in annotations for key in each.get(WITHOUT_EFFECT, "").split(", ") if key}
 
     def container(self, component):
         [container] = self.pods[component]["spec"]["containers"]

@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# --- These values have the same names and meanings as in Cluster Autoscaler's chart. ---
+# --- These values have the names of Cluster Autoscaler's chart. other-values.yaml has the rest of its values. ---
 
 cloudProvider: aws # aws, azure, clusterapi, externalgrpc or gce
 cloudConfigPath: ""
@@ -34,6 +34,7 @@ autoscalingGroupsnamePrefix: [] # gce; the same fields, with a name prefix as th
 extraArgs: {}
 customArgs: []
 expanderPriorities: {}
+priorityConfigMapAnnotations: {}
 
 # For the loop and the workers, which are the pods that talk to the cluster and the cloud.
 extraEnv: {}
@@ -42,15 +43,41 @@ envFromSecret: ""
 envFromConfigMap: ""
 extraVolumes: []
 extraVolumeMounts: []
+initContainers: []
+hostNetwork: false
+# A Secret with the keys AwsAccessKeyId and AwsSecretAccessKey; or, for azure, SubscriptionID, ResourceGroup, VMType
+# and, without a managed or workload identity, TenantID, ClientID and ClientSecret.
+secretKeyRefNameOverride: ""
+
+# For every pod that runs ebbtide, so not for the bundled servers.
+securityContext: {} # merged over the chart's, which runs as user 10001; a null removes a field
+containerSecurityContext: {} # merged over the chart's, which has a read-only root file system and no capabilities
+dnsPolicy: ClusterFirst # with hostNetwork, ClusterFirst becomes ClusterFirstWithHostNet
+dnsConfig: {}
+
+# For the loop.
+resources: {} # replaces the default of loop.resources
+vpa:
+  enabled: false
+  updateMode: Auto
+  recommender: default
+  containerPolicy: {}
+
+# For the workers.
+updateStrategy: {}
+topologySpreadConstraints: [] # the chart sets each labelSelector; if empty, the workers prefer different nodes
+# podDisruptionBudget: {maxUnavailable: 1, annotations: {}} # or minAvailable; null creates none
 
 rbac:
   create: true
   surge: false # lets ebbtide patch pods, for the annotation ebbtide/surge; --surge-before-eviction implies it
   additionalRules: []
+  annotations: {}
   serviceAccount:
     create: true
     name: ""
     annotations: {}
+    automountServiceAccountToken: true
 
 # For every pod.
 priorityClassName: "" # if empty, the chart creates a class that can preempt all but system-critical pods
@@ -60,10 +87,38 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 
+# For every Deployment.
+deployment:
+  annotations: {}
+revisionHistoryLimit: 10
+
+additionalLabels: {} # for every object and pod; they never change a selector
+extraObjects: [] # manifests, each rendered as a template
+
+# The loop's metrics and health check.
+service:
+  create: true
+  type: ClusterIP
+  servicePort: 8085
+  portName: http
+  labels: {}
+  annotations: {}
+  loadBalancerSourceRanges: []
 serviceMonitor:
   enabled: false
+  namespace: "" # empty means the release's
   interval: 30s
+  path: /metrics
   selector: {} # labels for the ServiceMonitor, by which your Prometheus selects it
+  annotations: {}
+  relabelings: # a list
+  metricRelabelings: # a list
+prometheusRule:
+  enabled: false
+  namespace: "" # empty means the release's
+  additionalLabels: {}
+  interval: ""
+  rules: [] # rendered as a template
 
 nameOverride: ""
 fullnameOverride: ""

@@ -1,6 +1,5 @@
 {{/* The settings, as a YAML list of flags. */}}
 {{- define "ebbtide.flags" -}}
-{{- include "ebbtide.refusals" . -}}
 - --cloud-provider={{ .Values.cloudProvider }}
 - --namespace={{ .Release.Namespace }}
 {{- with .Values.cloudConfigPath }}
@@ -17,11 +16,11 @@
 {{- end }}
 {{- range $key, $value := .Values.extraArgs }}
 {{- $flag := regexFind "^[^_]+" $key }}
-{{- if kindIs "invalid" $value }}
+{{- if not (kindIs "invalid" $value) }}
+- {{ printf "--%s=%s" $flag (include "ebbtide.text" $value) | quote }}
+{{- /* A null is a flag without a value, but in Cluster Autoscaler's chart it removes these three defaults. */}}
+{{- else if not (has $key (list "logtostderr" "stderrthreshold" "v")) }}
 - --{{ $flag }}
-{{- else }}
-{{- /* As JSON, because Helm holds every number as a float and would print a million as 1e+06. */}}
-- {{ printf "--%s=%s" $flag (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
 {{- end }}
 {{- end }}
 {{- range .Values.customArgs }}
@@ -30,7 +29,7 @@
 {{- end }}
 
 {{- define "ebbtide.discovery" -}}
-{{- $discovery := .Values.autoDiscovery }}
+{{- $discovery := .Values.autoDiscovery | default dict }}
 {{- $cluster := tpl ($discovery.clusterName | default "") . }}
 {{- if and (eq .Values.cloudProvider "aws") $cluster }}
 - {{ printf "asg:tag=%s" (tpl (join "," $discovery.tags) .) | quote }}
@@ -62,22 +61,4 @@
 {{- if eq (printf "%s=" .) $prefix }}{{ $value = "true" }}{{ end }}
 {{- end }}
 {{- $value }}
-{{- end }}
-
-{{/* Values that would do harm if they were passed on, or silently dropped. */}}
-{{- define "ebbtide.refusals" -}}
-{{- if not (has .Values.cloudProvider (list "aws" "azure" "clusterapi" "externalgrpc" "gce")) }}
-{{- fail (printf "cloudProvider %v is not supported: choose aws, azure, clusterapi, externalgrpc or gce" .Values.cloudProvider) }}
-{{- end }}
-{{- if regexMatch "(database|redis)-url" (toJson (list .Values.extraArgs .Values.customArgs)) }}
-{{- fail "a URL among the flags would show its password: use database.urlSecret and redis.urlSecret" }}
-{{- end }}
-{{- range list "awsAccessKeyID" "awsSecretAccessKey" "azureClientSecret" "extraEnvConfigMaps" }}
-{{- if get $.Values . }}
-{{- fail (printf "%s is not taken: give the cloud SDK its own variables through envFromSecret or envFromConfigMap" .) }}
-{{- end }}
-{{- end }}
-{{- if or .Values.extraVolumeSecrets .Values.clusterAPIKubeconfigSecret (ne (.Values.clusterAPIMode | default "incluster-incluster") "incluster-incluster") }}
-{{- fail "extraVolumeSecrets, clusterAPIKubeconfigSecret and clusterAPIMode are not taken: mount files with extraVolumes and extraVolumeMounts, and name them in cloudConfigPath or extraArgs.kubeconfig" }}
-{{- end }}
 {{- end }}

@@ -1,6 +1,30 @@
 {{/*
-The start of every pod template, up to its containers. Takes a dict of root, component, and optionally:
-pinned (never drain its node), acts (talks to the cluster and the cloud) and user.
+A Deployment, up to its pod template. Takes a dict of root, component, replicas, and optionally strategy and annotations.
+*/}}
+{{- define "ebbtide.deployment" -}}
+{{- $annotations := merge dict (.annotations | default dict) ((.root.Values.deployment).annotations | default dict) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "ebbtide.metadataWith" (dict "root" .root "component" .component "annotations" $annotations) | nindent 2 }}
+spec:
+  replicas: {{ .replicas }}
+  {{- with include "ebbtide.text" .root.Values.revisionHistoryLimit }}
+  revisionHistoryLimit: {{ . }}
+  {{- end }}
+  {{- with .strategy }}
+  strategy:
+    {{- /* A number that is quoted would have to be a percentage. */}}
+    {{- regexReplaceAll `"([0-9]+)"` (toYaml .) "$1" | nindent 4 }}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "ebbtide.selector" (list .root .component) | nindent 6 }}
+{{- end }}
+
+{{/*
+The start of every pod template, up to its containers. Takes a dict of root, component, and optionally: pinned (never
+drain its node), acts (talks to the cluster and the cloud), securityContext and serviceLinks.
 */}}
 {{- define "ebbtide.pod" -}}
 {{- $values := .root.Values -}}
@@ -10,24 +34,18 @@ pinned (never drain its node), acts (talks to the cluster and the cloud) and use
 {{- end -}}
 metadata:
   labels:
-    {{- toYaml (merge (include "ebbtide.labels" (list .root .component) | fromYaml) $values.podLabels) | nindent 4 }}
+    {{- include "ebbtide.labels" (dict "root" .root "component" .component "labels" $values.podLabels) | nindent 4 }}
   annotations:
-    {{- toYaml (merge $marks $values.podAnnotations) | nindent 4 }}
+    {{- include "ebbtide.textMap" (list $marks $values.podAnnotations) | nindent 4 }}
 spec:
   priorityClassName: {{ $values.priorityClassName | default (include "ebbtide.name" .root) }}
-  enableServiceLinks: false
+  enableServiceLinks: {{ not (empty .serviceLinks) }}
   {{- if .acts }}
   serviceAccountName: {{ include "ebbtide.serviceAccount" .root }}
   {{- else }}
   automountServiceAccountToken: false
   {{- end }}
-  securityContext:
-    runAsNonRoot: true
-    {{- range list "runAsUser" "runAsGroup" "fsGroup" }}
-    {{ . }}: {{ $.user | default 10001 }}
-    {{- end }}
-    fsGroupChangePolicy: OnRootMismatch
-    seccompProfile: {type: RuntimeDefault}
+  {{- include "ebbtide.podSecurity" .securityContext | nindent 2 }}
   {{- range $key, $value := pick $values "nodeSelector" "tolerations" "affinity" }}
   {{- with $value }}
   {{ $key }}:
@@ -42,24 +60,36 @@ spec:
   {{- end }}
 {{- end }}
 
-{{- define "ebbtide.confined" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-{{- end }}
-
 {{/* A pod template that runs ebbtide, ending inside its container. Takes the same dict, with args, resources and env. */}}
 {{- define "ebbtide.process" -}}
 {{- $root := .root -}}
 {{- $values := $root.Values -}}
 {{- $policy := and .acts $values.deschedulerPolicy -}}
 {{- $servers := pick $values "database" "redis" -}}
+{{- $hostNetwork := and .acts (include "ebbtide.on" $values.hostNetwork) -}}
+{{- $dnsPolicy := $values.dnsPolicy | default "ClusterFirst" -}}
+{{- $mounts := and .acts $values.extraVolumeMounts | default list -}}
+{{- $ownTmp := true -}}
+{{- range $mounts }}{{ if eq (clean .mountPath) "/tmp" }}{{ $ownTmp = false }}{{ end }}{{ end -}}
+{{- $_ := set . "securityContext" $values.securityContext -}}
+{{- $_ := set . "serviceLinks" (include "ebbtide.needsServiceLinks" $root) -}}
 {{ include "ebbtide.pod" . }}
+  {{- if $hostNetwork }}
+  hostNetwork: true
+  {{- /* On the host's network, ClusterFirst means the node's resolver, which knows no Service. */}}
+  {{- if eq $dnsPolicy "ClusterFirst" }}{{ $dnsPolicy = "ClusterFirstWithHostNet" }}{{ end }}
+  {{- end }}
+  dnsPolicy: {{ $dnsPolicy }}
+  {{- with $values.dnsConfig }}
+  dnsConfig:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
   restartPolicy: {{ .restartPolicy | default "Always" }}
   volumes:
+    {{- if $ownTmp }}
     - name: tmp
       emptyDir: {medium: Memory, sizeLimit: 16Mi}
+    {{- end }}
     {{- range $server, $config := $servers }}
     {{- with $config.tlsSecret }}
     - name: {{ $server }}-tls
@@ -74,18 +104,27 @@ securityContext:
     {{- if and .acts $values.extraVolumes }}
     {{- toYaml $values.extraVolumes | nindent 4 }}
     {{- end }}
+  {{- if and .acts $values.initContainers }}
+  initContainers:
+    {{- range $values.initContainers }}
+    - {{- toYaml (omit . "securityContext") | nindent 6 }}
+      {{- include "ebbtide.securityContext" (list dict .securityContext) | nindent 6 }}
+    {{- end }}
+  {{- end }}
   containers:
     - name: {{ .component }}
-      image: "{{ $values.image.repository }}:{{ $values.image.tag | default $root.Chart.AppVersion }}"
+      image: {{ include "ebbtide.image" $root | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       command: [ebbtide]
       args:
         {{- toYaml (concat .args (include "ebbtide.flags" $root | fromYamlArray)) | nindent 8 }}
-      {{- include "ebbtide.confined" . | nindent 6 }}
+      {{- include "ebbtide.containerSecurity" $values.containerSecurityContext | nindent 6 }}
       resources:
         {{- toYaml .resources | nindent 8 }}
       volumeMounts:
+        {{- if $ownTmp }}
         - {name: tmp, mountPath: /tmp}
+        {{- end }}
         {{- range $server, $config := $servers }}
         {{- if $config.tlsSecret }}
         - {name: {{ $server }}-tls, mountPath: /etc/ebbtide/{{ $server }}-tls, readOnly: true}
@@ -94,17 +133,11 @@ securityContext:
         {{- if $policy }}
         - {name: policy, mountPath: /etc/ebbtide/policy, readOnly: true}
         {{- end }}
-        {{- if and .acts $values.extraVolumeMounts }}
-        {{- toYaml $values.extraVolumeMounts | nindent 8 }}
+        {{- with $mounts }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       env:
-        {{- range $server, $config := $servers }}
-        - name: EBBTIDE_{{ upper $server }}_URL
-          valueFrom:
-            secretKeyRef:
-              name: {{ $config.urlSecret | default (printf "%s-%s" (include "ebbtide.name" $root) $server) | quote }}
-              key: url
-        {{- end }}
+        {{- include "ebbtide.serverEnv" $root | trim | nindent 8 }}
         {{- with .env }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -118,40 +151,6 @@ securityContext:
         - configMapRef: {name: {{ quote . }}}
         {{- end }}
       {{- end }}
-{{- end }}
-
-{{- define "ebbtide.cloudEnv" -}}
-{{- $region := tpl .Values.awsRegion . }}
-{{- $cloud := dict "AWS_REGION" $region "AWS_DEFAULT_REGION" $region }}
-{{- range $key, $name := dict
-  "azureSubscriptionID" "ARM_SUBSCRIPTION_ID"
-  "azureResourceGroup" "ARM_RESOURCE_GROUP"
-  "azureTenantID" "ARM_TENANT_ID"
-  "azureClientID" "ARM_CLIENT_ID"
-  "azureVMType" "ARM_VM_TYPE"
-  "azureUseManagedIdentityExtension" "ARM_USE_MANAGED_IDENTITY_EXTENSION"
-  "azureUserAssignedIdentityID" "ARM_USER_ASSIGNED_IDENTITY_ID"
-  "azureUseWorkloadIdentityExtension" "ARM_USE_WORKLOAD_IDENTITY_EXTENSION"
-  "azureEnableForceDelete" "AZURE_ENABLE_FORCE_DELETE" }}
-{{- $_ := set $cloud $name (get $.Values $key) }}
-{{- end }}
-{{- /* A command run by `kubectl exec` gets no flags, and these are not in the policy that the loop stores. */}}
-{{- range list "cloud-config" "kubeconfig" "kubernetes" "policy-config-file" }}
-{{- $_ := set $cloud (printf "EBBTIDE_%s" (snakecase . | upper)) (include "ebbtide.flag" (list $ .)) }}
-{{- end }}
-{{- range $name, $value := $cloud }}
-{{- if and $value (not (hasKey $.Values.extraEnv $name)) }}
-- {name: {{ $name }}, value: {{ quote $value }}}
-{{- end }}
-{{- end }}
-{{- range $name, $value := .Values.extraEnv }}
-- {name: {{ $name }}, value: {{ quote $value }}}
-{{- end }}
-{{- range $name, $from := .Values.extraEnvSecrets }}
-- name: {{ $name }}
-  valueFrom:
-    secretKeyRef: {name: {{ required "extraEnvSecrets needs a name" $from.name | quote }}, key: {{ required "extraEnvSecrets needs a key" $from.key | quote }}}
-{{- end }}
 {{- end }}
 
 {{/* Ready once the process has reached Redis in the last minute; restarted after five minutes without. */}}

@@ -24,14 +24,16 @@ spec:
       {{- include "ebbtide.selector" (list . "database") | nindent 6 }}
   serviceName: {{ $name }}
   template:
-    {{- include "ebbtide.pod" (dict "root" . "component" "database" "pinned" true "user" 70) | nindent 4 }}
+    {{- /* The image's own user, who owns the data. The values' security contexts are for ebbtide's image. */}}
+    {{- $user := dict "runAsUser" 70 "runAsGroup" 70 "fsGroup" 70 }}
+    {{- include "ebbtide.pod" (dict "root" . "component" "database" "pinned" true "securityContext" $user) | nindent 4 }}
       volumes:
         - {name: run, emptyDir: {medium: Memory}}
         - {name: tmp, emptyDir: {medium: Memory}}
       containers:
         - name: postgres
           image: {{ quote $bundled.image }}
-          {{- include "ebbtide.confined" . | nindent 10 }}
+          {{- include "ebbtide.containerSecurity" dict | nindent 10 }}
           resources:
             {{- toYaml $bundled.resources | nindent 12 }}
           env:

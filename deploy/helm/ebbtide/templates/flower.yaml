@@ -1,13 +1,5 @@
-{{- if .Values.flower.enabled }}
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "ebbtide.metadata" (list . "flower") | nindent 2 }}
-spec:
-  replicas: 1
-  selector:
-    matchLabels:
-      {{- include "ebbtide.selector" (list . "flower") | nindent 6 }}
+{{- if include "ebbtide.on" .Values.flower.enabled }}
+{{ include "ebbtide.deployment" (dict "root" . "component" "flower" "replicas" 1) }}
   template:
     {{- $secret := required "flower.loginSecret must name a Secret whose key `login` is USER:PASSWORD" .Values.flower.loginSecret }}
     {{- $env := list (dict "name" "EBBTIDE_FLOWER_LOGIN" "valueFrom" (dict "secretKeyRef" (dict "name" $secret "key" "login"))) }}

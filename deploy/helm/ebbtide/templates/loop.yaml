@@ -1,17 +1,17 @@
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "ebbtide.metadata" (list . "loop") | nindent 2 }}
-spec:
-  replicas: 1
-  # Two loops would share one queue, and the one without the lease would swallow half of the ticks.
-  strategy: {type: Recreate}
-  selector:
-    matchLabels:
-      {{- include "ebbtide.selector" (list . "loop") | nindent 6 }}
+{{- include "ebbtide.refusals" . }}
+{{- /* The notes again, for `helm template` and a parent chart, which print none. */}}
+{{- $annotations := dict }}
+{{- with include "ebbtide.withoutEffect" . | fromYaml }}
+{{- $_ := set $annotations "ebbtide/values-without-effect" (keys . | sortAlpha | join ", ") }}
+{{- end }}
+{{- /* Two loops would share one queue, and the one without the lease would swallow half of the ticks. */}}
+{{ include "ebbtide.deployment" (dict "root" . "component" "loop" "replicas" 1 "strategy" (dict "type" "Recreate") "annotations" $annotations) }}
   template:
     {{- $args := list "worker" "--role=loop" }}
-    {{- include "ebbtide.process" (dict "root" . "component" "loop" "pinned" true "acts" true "args" $args "resources" .Values.loop.resources) | nindent 4 }}
+    {{- /* Not merged, or a limit of Cluster Autoscaler's could fall below a request of ours. */}}
+    {{- $resources := .Values.resources | default .Values.loop.resources }}
+    {{- if include "ebbtide.hasOwnLoopResources" . }}{{ $resources = .Values.loop.resources }}{{ end }}
+    {{- include "ebbtide.process" (dict "root" . "component" "loop" "pinned" true "acts" true "args" $args "resources" $resources) | nindent 4 }}
           ports:
             - name: http
               containerPort: {{ include "ebbtide.flag" (list . "address") | default ":8085" | splitList ":" | last }}
@@ -26,29 +26,18 @@ spec:
             httpGet: {path: /health-check, port: http}
             timeoutSeconds: 10
             periodSeconds: 20
+{{- $vpa := .Values.vpa | default dict }}
+{{- if include "ebbtide.on" $vpa.enabled }}
 ---
-apiVersion: v1
-kind: Service
+apiVersion: autoscaling.k8s.io/v1
+kind: VerticalPodAutoscaler
 metadata:
   {{- include "ebbtide.metadata" (list . "loop") | nindent 2 }}
 spec:
-  selector:
-    {{- include "ebbtide.selector" (list . "loop") | nindent 4 }}
-  ports:
-    - {name: http, port: 8085, targetPort: http}
-{{- if .Values.serviceMonitor.enabled }}
----
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  {{- include "ebbtide.metadata" (list . "loop") | nindent 2 }}
-    {{- with .Values.serviceMonitor.selector }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
-spec:
-  selector:
-    matchLabels:
-      {{- include "ebbtide.selector" (list . "loop") | nindent 6 }}
-  endpoints:
-    - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
+  targetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "ebbtide.name" . }}-loop}
+  updatePolicy: {updateMode: {{ $vpa.updateMode | default "Auto" | quote }}}
+  recommenders: {{ $vpa.recommenders | default (list (dict "name" ($vpa.recommender | default "default"))) | toJson }}
+  resourcePolicy:
+    containerPolicies:
+      - {{ merge (dict "containerName" "loop") ($vpa.containerPolicy | default dict) | toJson }}
 {{- end }}

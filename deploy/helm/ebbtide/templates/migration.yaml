@@ -6,10 +6,8 @@ refuse an old schema, and are restarted until this is done. A Job cannot be chan
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: {{ include "ebbtide.name" . }}-migration-{{ sha256sum $pod | trunc 8 }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "ebbtide.labels" (list . "migration") | nindent 4 }}
+  {{- $name := printf "%s-migration-%s" (include "ebbtide.name" .) (sha256sum $pod | trunc 8) }}
+  {{- include "ebbtide.metadataWith" (dict "root" . "component" "migration" "name" $name) | nindent 2 }}
 spec:
   backoffLimit: 30
   template:

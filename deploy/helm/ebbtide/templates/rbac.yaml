@@ -1,25 +1,8 @@
-{{- $name := include "ebbtide.name" . }}
-{{- if .Values.rbac.serviceAccount.create }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ include "ebbtide.serviceAccount" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  {{- with .Values.rbac.serviceAccount.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
-{{- end }}
-{{- if .Values.rbac.create }}
+{{- if include "ebbtide.on" .Values.rbac.create }}
 {{- /* The same as ebbtide/cluster/permissions.py, which says what each is for. */}}
 {{- $home := include "ebbtide.flag" (list . "namespace") }}
 {{- $off := list "false" "False" "FALSE" "f" "F" "0" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $name }}
-rules:
+{{ include "ebbtide.clusterRole" . }}
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers]
     verbs: [list, watch]
@@ -35,7 +18,7 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   {{- $surge := include "ebbtide.flag" (list . "surge-before-eviction") }}
-  {{- if or .Values.rbac.surge (and $surge (not (has $surge $off))) }}
+  {{- if or (include "ebbtide.on" .Values.rbac.surge) (and $surge (not (has $surge $off))) }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -52,7 +35,6 @@ rules:
   {{- with .Values.rbac.additionalRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{ include "ebbtide.binding" (list . "ClusterRole" $name "") }}
 {{- if has "priority" (include "ebbtide.flag" (list . "expander") | splitList ",") }}
 {{ include "ebbtide.role" (list . "expander" $home) }}
   - apiGroups: [""]

@@ -13,16 +13,7 @@ stringData:
     requirepass {{ $password }}
     save ""
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "ebbtide.metadata" (list . "redis") | nindent 2 }}
-spec:
-  replicas: 1
-  selector:
-    matchLabels:
-      {{- include "ebbtide.selector" (list . "redis") | nindent 6 }}
-  strategy: {type: Recreate}
+{{ include "ebbtide.deployment" (dict "root" . "component" "redis" "replicas" 1 "strategy" (dict "type" "Recreate")) }}
   template:
     {{- include "ebbtide.pod" (dict "root" . "component" "redis" "pinned" true) | nindent 4 }}
       volumes:
@@ -32,7 +23,7 @@ spec:
         - name: redis
           image: {{ quote .Values.redis.bundled.image }}
           command: [redis-server, /etc/redis/redis.conf]
-          {{- include "ebbtide.confined" . | nindent 10 }}
+          {{- include "ebbtide.containerSecurity" dict | nindent 10 }}
           resources:
             {{- toYaml .Values.redis.bundled.resources | nindent 12 }}
           workingDir: /tmp

@@ -1,0 +1,6 @@
+{{- range include "ebbtide.shareable" . | fromJsonArray }}
+{{- if not (include "ebbtide.sharedWith" (list $ .)) }}
+---
+{{ toYaml . }}
+{{- end }}
+{{- end }}
