@@ -33,6 +33,7 @@ PACKAGES = (
     Package("postgresql", "17.10", ("postgres", "initdb")),
     Package("kubernetes-helm", "3.19.0", ("helm",)),
     Package("docker-compose", "2.40.1", ("docker-compose",)),
+    Package("bubblewrap", "0.11.1", ("bwrap",)),
 )
 
 
