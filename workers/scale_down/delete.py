@@ -99,12 +99,14 @@ def _call(claim: Claim[Deletion], group: Group, batch: Batch, members: Members) 
     ids = {row.id for row, _ in members}
     guard = SendGuard(claim, ids, batch.send_by, lambda config: config.paused, record_settling)
     busy: Busy | None = None
+    was_stopped = False
     try:
         errors = claim.provider.delete(group, [target for _, target in members], guard)
         outcome = CallOutcome.PARTIAL if errors else CallOutcome.ACCEPTED
     except Exception as error:
         errors = {target.instance_id: str(error) or type(error).__name__ for _, target in members}
         outcome, busy = _outcome_of(error, guard), error if isinstance(error, Busy) else None
+        was_stopped = isinstance(error, NotSent)
     accepted = [row.id for row, target in members if target.instance_id not in errors]
     goes_again = outcome is CallOutcome.UNSENT or (busy is not None and outcome is CallOutcome.REFUSED)
 
@@ -132,7 +134,7 @@ def _call(claim: Claim[Deletion], group: Group, batch: Batch, members: Members) 
         elif goes_again:
             claim.then(row, partial(_requeue, busy))
         else:
-            claim.then(row, partial(_await_outcome, errors[target.instance_id], pause))
+            claim.then(row, partial(_await_outcome, errors[target.instance_id], pause, was_stopped=was_stopped))
 
 
 def _outcome_of(error: Exception, guard: SendGuard[Deletion]) -> CallOutcome:
@@ -149,6 +151,8 @@ def _requeue(busy: Busy | None, tx: Transaction, row: Deletion) -> None:
         deletions.wait(tx, row, 0.5, "its cloud call", Phase.QUEUED)
 
 
-def _await_outcome(error: str, pause: float, tx: Transaction, row: Deletion) -> None:
-    deletions.record_failure(tx, row, Task.DELETE.step, row.calls, error)
+def _await_outcome(error: str, pause: float, tx: Transaction, row: Deletion, *, was_stopped: bool) -> None:
+    """`was_stopped` is for a call of several requests that the send guard stopped midway, which is no failure."""
+    if not was_stopped:
+        deletions.record_failure(tx, row, Task.DELETE.step, row.calls, error)
     deletions.wait(tx, row, pause, f"the cloud to show what came of: {error}")
