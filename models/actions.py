@@ -63,6 +63,8 @@ def end_timed_pauses(tx: Transaction) -> bool:
 
 def resume(tx: Transaction, by: Signature) -> OperatorAction:
     result = f"resumed {what_is_paused(tx)}" if tx.installation.paused else "nothing was paused"
+    if in_force := pauses(tx):
+        deletions.extend_deadlines(tx, in_force[-1].at)
     tx.installation.paused = tx.installation.scale_up_paused = False
     return record(tx, by, "resume", result)
 

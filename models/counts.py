@@ -58,7 +58,8 @@ def deletion_moved(tx: Transaction, row: Deletion) -> None:
     if row.dry_run or row.state in SUCCESSORS:
         return
     tx.count(Total.DELETIONS, outcome=row.state)
-    if row.state is State.FAILED:
+    # If only its rollback failed, a cancelled drain has given up on no pod.
+    if row.state is State.FAILED and row.ends_as is not State.ABORTED:
         refused = select(func.count()).where(Eviction.deletion_id == row.id, Eviction.state == EvictionState.REFUSED)
         tx.count(Total.EVICTED, tx.session.scalar(refused) or 0, eviction_result="failed")
     elif row.state is State.DELETED and row.reason in WITHOUT_NODE:

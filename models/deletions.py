@@ -164,6 +164,13 @@ def cancel(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
         back_off(tx, row)
 
 
+def extend_deadlines(tx: Transaction, paused_at: float) -> None:
+    """Gives back the time that a pause took, or a deletion that waited it out would fail for being slow."""
+    for row in open_rows(tx):
+        if row.deadline_at is not None and (row.state in CANCELLABLE or row.phase is Phase.QUEUED):
+            row.deadline_at += tx.now - max(paused_at, row.state_since)
+
+
 def hasten_rollback(tx: Transaction, row: Deletion, claimed_version: int) -> bool:
     """For a step that has ended. If `cancel` took the row from it, the rollback no longer has to wait for it."""
     if row.version != claimed_version + 1 or row.claimed or row.state is not State.ROLLING_BACK:
@@ -208,7 +215,8 @@ def back_off(tx: Transaction, row: Deletion) -> None:
 
 def _record(tx: Transaction, row: Deletion, before: State | None, message: str, actor: str) -> None:
     state = row.state
-    tx.add_event(row, from_state=before, to_state=state, message=message, actor=actor)
+    ends_as = row.ends_as if state is State.ROLLING_BACK else None
+    tx.add_event(row, from_state=before, to_state=state, message=message, actor=actor, ends_as=ends_as)
     journal.deletion_moved(tx, row, before, message)
     prefix = "dry run: " if row.dry_run else ""
     tx.after_commit.append(lambda: log.info("%s%s: %s", prefix, state, message, extra=log_fields(row)))

@@ -123,6 +123,8 @@ class DeletionEvent(Base):
     message: Mapped[str]
     # The operator, if one caused it.
     actor: Mapped[str] = mapped_column(default="")
+    # For the start of a rollback: whether it is to end as aborted or as failed. Code of schema 0001 leaves it NULL.
+    ends_as: Mapped[State | None]
 
 
 class Batch(Base):

@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from cli.operators.times import exact, stamp
 from cli.output import Screen, Styled
 from models.history import Entry
+from models.states import State
 from models.tables import Deletion, Eviction, Failure, ScaleUp
 
 _STYLES = dict.fromkeys(("stuck", "failed", "refused"), "red") | dict.fromkeys(("deleted", "fulfilled"), "green")
 
 
 def state(row: Deletion | Eviction | ScaleUp | Entry) -> Styled:
-    return Styled(f"{row.state} (dry run)", "cyan") if row.dry_run else Styled(row.state, _STYLES.get(row.state, ""))
+    if row.dry_run:
+        return Styled(f"{row.state} (dry run)", "cyan")
+    if isinstance(row, Deletion) and row.state is State.ROLLING_BACK:
+        is_failed = row.ends_as is State.FAILED
+        return Styled(f"{row.state} (failed)", "red") if is_failed else Styled(f"{row.state} (cancelled)", "")
+    return Styled(row.state, _STYLES.get(row.state, ""))
 
 
 def waiting_for(row: Deletion) -> str:
@@ -31,6 +37,7 @@ def deletion_json(row: Deletion) -> dict[str, object]:
         "reason": row.reason,
         "detail": row.detail,
         "outcome": row.outcome,
+        "ends_as": row.ends_as if row.state is State.ROLLING_BACK else None,
         "waiting_for": waiting_for(row),
         "created_at": exact(row.created_at),
         "state_since": exact(row.state_since),

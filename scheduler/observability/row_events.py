@@ -52,9 +52,13 @@ def _about_node(tx: Transaction, change: DeletionEvent, row: Deletion) -> Iterat
     node, which = Subject("Node", row.node_name, row.node_uid), f"deletion {row.id}"
     if change.to_state is State.DRAINING:
         yield Event(node, "ScaleDown", f"marked the node as toBeDeleted ({which}): {row.detail}", change.at)
-    elif change.to_state is not State.FAILED:
-        what = "is stuck" if change.to_state is State.STUCK else "was called off"
-        yield Event(node, "ScaleDownFailed", f"{which} {what}: {change.message}", change.at, warning=True)
+    elif change.to_state is State.STUCK:
+        yield Event(node, "ScaleDownFailed", f"{which} is stuck: {change.message}", change.at, warning=True)
+    elif change.to_state is State.ROLLING_BACK and (change.ends_as or row.ends_as) is State.ABORTED:
+        yield Event(node, "ScaleDownCancelled", f"{which} was cancelled: {change.message}", change.at)
+    elif change.to_state is State.ROLLING_BACK or row.ends_as is State.ABORTED:
+        # Either it is rolled back for a failure, or it was cancelled and then its rollback failed.
+        yield Event(node, "ScaleDownFailed", f"{which} failed: {change.message}", change.at, warning=True)
     else:
         refused = select(Eviction).where(Eviction.deletion_id == row.id, Eviction.state == EvictionState.REFUSED)
         for record in tx.session.scalars(refused):
