@@ -15,13 +15,14 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Text, case, cast, event, func, insert, literal, literal_column, null, select, text
 
-from ebbtide.cluster.objects import Shape
+from ebbtide.cluster.objects import Owner, Pod, Shape
 from ebbtide.cluster.wire.shapes import encode_shape
 from ebbtide.settings import Settings, locations
 from migrations.upgrade import upgrade
 from models import deletions, evictions, history, overview, scale_ups, timeline
 from models.database import Database, Transaction
 from models.history import Filter
+from models.states import EvictionReason, EvictionState
 from models.tables import (
     Batch,
     BatchMember,
@@ -35,7 +36,7 @@ from models.tables import (
 )
 from sandbox.postgres_server import PostgresServer
 from scheduler.drain_wakeups import DrainWakeups
-from scheduler.reconcile import read_in_flight
+from scheduler.reconcile import read_in_flight, replacement_pods
 from workers.engine import group_lock, sweeper
 from workers.scale_down import confirm, rollback
 from workers.scale_down.drain import stages, step
@@ -46,6 +47,7 @@ _OPEN_ROWS = 10
 _SECONDS_APART = 30
 _REPEATS = 10
 _WORKLOAD = "Deployment ns0/web"
+_SHAPE = Shape(namespace="ns0", owner=Owner("ReplicaSet", "web"))
 _PENDING: list[Any] = [SimpleNamespace(uid=f"pod-{number}") for number in range(200)]
 
 
@@ -61,6 +63,11 @@ def _history(**wanted: Any) -> Query:
     return _reading(lambda tx: history.entries(tx, Filter(limit=100, **wanted)))
 
 
+def _replacement_pods(tx: Transaction) -> object:
+    pods = [Pod(name=f"next-{number}", uid=f"next-{number}", shape=_SHAPE, created=tx.now) for number in range(1, 11)]
+    return replacement_pods.find(tx, pods)
+
+
 def _step_reads(tx: Transaction) -> object:
     rows = deletions.open_rows(tx, group="g0")
     lost_pods = deletions.having_lost_pods(tx, [row.id for row in rows])
@@ -71,6 +78,7 @@ QUERIES: dict[str, Query] = {
     "loop: work in flight": _reading(lambda tx: read_in_flight.read_in_flight(tx, [], 5.0)),
     "loop: evictions of the last 2 h": _reading(lambda tx: read_in_flight.read_past_evictions(tx, 7200.0)),
     "loop: pods still pending": _reading(lambda tx: read_in_flight.read_scaled_up_for(tx, _PENDING)),
+    "loop: replacement pods": _reading(_replacement_pods),
     "loop: drain wake-ups": lambda database: DrainWakeups(database)._send(
         {"node-1", "node-2"}, {("ns0", "budget")}, {_WORKLOAD}
     ),
@@ -91,6 +99,7 @@ QUERIES: dict[str, Query] = {
     "history --group": _history(group="g1"),
     "history --group, a new one": _history(group="new"),
     "history --pod": _history(pod="web-77", namespace="ns1"),
+    "history --pod, a replacement": _history(pod="next-77", namespace="ns1"),
     "history --pod NAME*": _history(pod="web-777*"),
     "history --namespace": _history(namespace="ns1"),
     "history --state": _history(states=("stuck", "failed", "refused")),
@@ -120,6 +129,11 @@ def fill(database: Database, rows: int, fewer: int) -> None:
         for number in range(_OPEN_ROWS):
             names = dict.fromkeys(("node_name", "node_uid", "provider_id"), f"open-{number}")
             deletions.begin(tx, Deletion(node_group="g0", reason="empty", detail="", **names))
+        unreplaced = evictions.describe(
+            Pod(name="web", uid="web", shape=_SHAPE), "g0", EvictionReason.DRAIN, 30, tx.now
+        )
+        tx.session.add(unreplaced)
+        evictions.move(tx, unreplaced, EvictionState.EVICTED)
     if not is_sqlite:
         # As autovacuum would have. Nothing analyzes an SQLite file, so its planner gets no such help.
         with database.engine.begin() as connection:
@@ -153,7 +167,9 @@ def _finished_rows(rows: int, fewer: int, is_sqlite: bool) -> Iterator[tuple[Any
         "state": "evicted",
         "pod_grace_seconds": 30,
         "grace_seconds": 30,
-        "shape": encode_shape(Shape(namespace="ns0")),
+        "shape": encode_shape(_SHAPE),
+        "replacement_name": named("next-"),
+        "replacement_uid": named("next-"),
     }
     yield Eviction, rows, node | pod | why | facts | {"created_at": at, "updated_at": at}
     at = spread(fewer)

@@ -111,7 +111,8 @@ def move(
         row.finished_at, row.next_step_at, row.outcome = tx.now, None, message
     if state in (State.ABORTED, State.FAILED, State.VANISHED) and row.tainted_at is not None:
         unsent = update(Eviction).where(Eviction.deletion_id == row.id, Eviction.state == EvictionState.PLANNED)
-        tx.session.execute(unsent.values(state=EvictionState.DROPPED, open_since=None, updated_at=tx.now))
+        dropped = unsent.values(state=EvictionState.DROPPED, open_since=None, unmatched_since=None, updated_at=tx.now)
+        tx.session.execute(dropped)
     if state is State.FAILED:
         back_off(tx, row)
         tx.group(row.node_group).failed_at = tx.now

@@ -60,8 +60,10 @@ def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, n
 def move(tx: Transaction, row: Eviction, state: EvictionState) -> None:
     row.state, row.updated_at = state, tx.now
     is_surging = row.surged_at is not None and state in (EvictionState.PLANNED, EvictionState.REFUSED)
-    if state not in (EvictionState.REQUESTED, EvictionState.EVICTED) and not is_surging:
-        row.open_since = None
+    if state in (EvictionState.REQUESTED, EvictionState.EVICTED):
+        _expect_replacement_pod(tx, row)
+    elif not is_surging:
+        row.open_since = row.unmatched_since = None
     if state is EvictionState.EVICTED:
         row.evicted_at = tx.now
         counts.pod_evicted(tx, row)
@@ -69,6 +71,12 @@ def move(tx: Transaction, row: Eviction, state: EvictionState) -> None:
         pod = f"{row.namespace}/{row.pod_name}"
         journal.add(Kind.EVICTION, "evicted", pod, tx=tx)
         tx.after_commit.append(lambda: log.info("evicted %s (%s)", pod, row.reason, extra=fields))
+
+
+def _expect_replacement_pod(tx: Transaction, row: Eviction) -> None:
+    """Has the loop look for it. A DaemonSet's goes with the node, and a pod without a controller gets none."""
+    if row.workload and row.reason is not EvictionReason.DAEMONSET and not row.replacement_uid:
+        row.unmatched_since = row.unmatched_since or row.surged_at or tx.now
 
 
 def hold(tx: Transaction, row: Eviction, reason: Reason) -> None:
@@ -81,6 +89,8 @@ def begin_waiting(tx: Transaction, row: Eviction, availability: Availability) ->
     """From now until its replacement pod is Ready, the row counts against the workload."""
     row.workload, row.open_since, row.pod_count = availability.name, tx.now, availability.pod_count
     row.already_unready = sorted(availability.already_unready - {row.pod_uid})
+    if row.surged_at is not None:
+        _expect_replacement_pod(tx, row)
     return _as_open(row, is_abandoned=False)
 
 

@@ -22,7 +22,7 @@ class Filter:
 
     node: str = ""
     group: str = ""
-    # A name, or the start of one and a `*`.
+    # A name, or the start of one and a `*`. An eviction also matches by the name of its replacement pod.
     pod: str = ""
     namespace: str = ""
     states: tuple[str, ...] = ()
@@ -51,6 +51,8 @@ class Entry(NamedTuple):
     # The deletion that it is, or is part of.
     deletion: int | None = None
     by: str = ""
+    # The pod that replaced an evicted one.
+    replacement: str = ""
 
 
 def entries(tx: Transaction, wanted: Filter) -> list[Entry]:
@@ -76,16 +78,22 @@ def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     e = Eviction
     query = select(
         *(e.updated_at, e.id, e.state, e.reason, e.detail, e.error, e.node_name, e.node_group, e.dry_run),
-        *(e.namespace, e.pod_name, e.held_by, e.deletion_id, Deletion.detail.label("cause")),
+        *(e.namespace, e.pod_name, e.held_by, e.replacement_name, e.deletion_id, Deletion.detail.label("cause")),
     ).outerjoin(Deletion, Deletion.id == e.deletion_id)
     query = query.where(*_equal((e.node_name, wanted.node), (e.node_group, wanted.group)))
-    query = query.where(*_of_pods(tx, wanted, e) if wanted.is_about_pods else [e.deletion_id.is_(None)])
-    for row in _latest(tx, query, wanted, e.updated_at, (e.state, EvictionState)):
+    queries = [query.where(e.deletion_id.is_(None))]
+    if wanted.is_about_pods:
+        # One query for each name, since each has its own index.
+        names = (e.pod_name, e.replacement_name) if wanted.pod.removesuffix("*") else (e.pod_name,)
+        queries = [query.where(*_of_pods(tx, wanted, e.namespace, name)) for name in names]
+    rows = (row for each in queries for row in _latest(tx, each, wanted, e.updated_at, (e.state, EvictionState)))
+    for row in {row.id: row for row in rows}.values():
         cause = f"deletion {row.deletion_id} of its node ({row.cause})"
         detail = row.detail if row.reason is EvictionReason.REBALANCE else "; ".join(filter(None, (cause, row.detail)))
         detail += f"; held by {row.held_by}" if row.held_by else ""
         outcome, pod = "" if row.state is EvictionState.EVICTED else row.error, f"{row.namespace}/{row.pod_name}"
         entry = Entry(row.updated_at, "eviction", row.id, row.state, row.reason, detail, outcome, pod=pod)
+        entry = entry._replace(replacement=f"{row.namespace}/{row.replacement_name}" if row.replacement_name else "")
         yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.deletion_id)
 
 
@@ -98,8 +106,9 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     ).where(*_equal((s.node_group, wanted.group)))
     if wanted.is_about_pods:
         query = query.add_columns(ScaleUpPod.namespace, ScaleUpPod.pod_name).join(ScaleUpPod)
+        query = query.where(*_of_pods(tx, wanted, ScaleUpPod.namespace, ScaleUpPod.pod_name))
         # IDs rise with time, and this one is in the index that finds the pods.
-        query = query.where(*_of_pods(tx, wanted, ScaleUpPod)).order_by(ScaleUpPod.scale_up_id.desc())
+        query = query.order_by(ScaleUpPod.scale_up_id.desc())
     for row in _latest(tx, query, wanted, s.created_at, (s.state, ScaleUpState)):
         detail = f"from {row.size_before} to {row.size_before + row.delta} nodes: {row.detail}"
         pod = f"{row.namespace}/{row.pod_name}" if wanted.is_about_pods else ""
@@ -122,12 +131,13 @@ def _equal(*pairs: tuple[InstrumentedAttribute[str], str]) -> list[ColumnElement
     return [column == value for column, value in pairs if value]
 
 
-def _of_pods(tx: Transaction, wanted: Filter, table: type[Eviction] | type[ScaleUpPod]) -> list[ColumnElement[bool]]:
-    name, start = table.pod_name, wanted.pod.removesuffix("*")
-    if not start:
-        return _equal((table.namespace, wanted.namespace))
+def _of_pods(
+    tx: Transaction, wanted: Filter, namespace: InstrumentedAttribute[str], name: InstrumentedAttribute[Any]
+) -> list[ColumnElement[bool]]:
+    if not (start := wanted.pod.removesuffix("*")):
+        return _equal((namespace, wanted.namespace))
     # An expression, so that the namespace's index is not chosen over the name's, which is far narrower.
-    found = [table.namespace.concat("") == wanted.namespace] if wanted.namespace else []
+    found = [namespace.concat("") == wanted.namespace] if wanted.namespace else []
     if start == wanted.pod:
         return [*found, name == start]
     if tx.session.get_bind().dialect.name == "sqlite":

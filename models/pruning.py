@@ -35,7 +35,8 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     # The planner still reserves room for these pods' replacement pods, waits for them, or leaves them alone.
     loop = tx.session.get(Loop, Mode.LIVE)
     seconds = evictions.RECENT_SECONDS + (loop.policy.get("repeat_eviction_delay", 0) if loop else 0)
-    is_reserved = ((Eviction.updated_at > tx.now - seconds) | Eviction.open_since.is_not(None)) & ~Eviction.dry_run
+    is_awaited = Eviction.open_since.is_not(None) | Eviction.unmatched_since.is_not(None)
+    is_reserved = ((Eviction.updated_at > tx.now - seconds) | is_awaited) & ~Eviction.dry_run
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
     yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
     yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]

@@ -12,8 +12,8 @@ from models.states import CallOutcome, EvictionReason, EvictionState, MarkAction
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
-def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+def _partial(name: str, *columns: str, where: str, **options: Any) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), **options)
 
 
 def _due(table: str) -> Index:
@@ -167,6 +167,13 @@ class Eviction(Work):
         _rebalancing("node_group"),
         _rebalancing("state"),
         _partial("ix_evictions_open", "workload", where="open_since IS NOT NULL"),
+        _partial("ix_evictions_unmatched", "unmatched_since", where="unmatched_since IS NOT NULL"),
+        _partial(
+            "ix_evictions_replacement_name",
+            "replacement_name",
+            where="replacement_name IS NOT NULL",
+            postgresql_ops={"replacement_name": "text_pattern_ops"},
+        ),
         _due(__tablename__),
         _NEVER_REUSE_IDS,
     )
@@ -204,6 +211,10 @@ class Eviction(Work):
     open_since: Mapped[Time | None]
     pod_count: Mapped[int | None]
     already_unready: Mapped[list[str] | None] = mapped_column(JSON)
+    # Set while the loop looks for its replacement pod, to the earliest time at which that can have been created.
+    unmatched_since: Mapped[Time | None]
+    replacement_name: Mapped[str | None]
+    replacement_uid: Mapped[str | None]
     guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
 
 

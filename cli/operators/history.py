@@ -14,14 +14,15 @@ from models import history
 from models.history import Entry, Filter
 
 _TABLE_ROWS = 100
-_OPTIONAL = ("node", "group", "pod", "by")
+_OPTIONAL = ("node", "group", "pod", "by", "replacement")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--node", type=name_of("node"), metavar="NAME")
     add("--group", type=options.words, metavar="ID")
-    add("--pod", type=_pod, metavar="[NAMESPACE/]NAME", help="its evictions and scale-ups; a final * matches any rest")
+    about_pod = "its evictions and scale-ups, and the eviction of the pod that it replaced; a final * matches any rest"
+    add("--pod", type=_pod, metavar="[NAMESPACE/]NAME", help=about_pod)
     add(
         "-n", "--namespace", type=name_of("namespace"), metavar="NAME", help="the same, for all the pods of a namespace"
     )
@@ -92,7 +93,7 @@ def _show(entries: list[Entry], wanted: Filter) -> None:
     if not entries:
         screen.line("Nothing on record matches.")
         if "-" in wanted.pod and not wanted.pod.endswith("*"):
-            screen.line(f"A pod's replacement often has a new name: try --pod '{wanted.pod.rpartition('-')[0]}-*'.")
+            screen.line(f"For the other pods of its workload, try --pod '{wanted.pod.rpartition('-')[0]}-*'.")
     screen.table(["time", "what", "state", "node", "group", "why"], map(_row, entries))
 
 
@@ -105,5 +106,6 @@ def _row(entry: Entry) -> list[Cell]:
     if entry.pod:
         what += f" {'of' if entry.kind == 'eviction' else 'for'} {entry.pod}"
     state = views.state(entry)
+    why += f"; replaced by {entry.replacement}" if entry.replacement else ""
     why += f" -> {entry.outcome}" if entry.outcome else ""
     return [times.stamp(entry.time), what, state, entry.node or "-", entry.group or "-", why]

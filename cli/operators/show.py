@@ -98,4 +98,6 @@ def _eviction(row: Eviction) -> str:
     tries = f" after {row.attempts} attempts" if row.attempts > 1 else ""
     refusal = row.error and (f"it had been refused: {row.error}" if row.state is EvictionState.EVICTED else row.error)
     held = f"it had been held by {row.held_by}" if row.held_by and not row.error else ""
-    return "; ".join(filter(None, (f"{row.namespace}/{row.pod_name} {row.state}{tries}", row.detail, held, refusal)))
+    replaced = row.replacement_name and f"replaced by {row.namespace}/{row.replacement_name}"
+    what = f"{row.namespace}/{row.pod_name} {row.state}{tries}"
+    return "; ".join(filter(None, (what, row.detail, held, refusal, replaced)))

@@ -61,6 +61,7 @@ def eviction_json(row: Eviction) -> dict[str, object]:
         "workload": row.workload or None,
         "held_by": row.held_by or None,
         "surged_at": exact(row.surged_at),
+        "replacement": f"{row.namespace}/{row.replacement_name}" if row.replacement_name else None,
     }
 
 

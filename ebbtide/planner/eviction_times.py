@@ -6,17 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from ebbtide.cluster import keys
-from ebbtide.cluster.objects import Namespace, Node, Pod
+from ebbtide.cluster.objects import Namespace, Node, Pod, Shape
 from ebbtide.planner.inputs import EvictedPod
 from ebbtide.planner.reasons import Code, Reason, about, workload_of
-from ebbtide.planner.workloads import Workloads
+from ebbtide.planner.workloads import Workloads, is_stateful
 from ebbtide.settings import Settings
 from ebbtide.windows import next_opening, parse_windows, stamp
 
 # Creation times are whole seconds, and come from another machine's clock.
-CLOCK_SLACK_SECONDS = 5.0
+_ROUNDING_SECONDS, CLOCK_SLACK_SECONDS = 1.0, 5.0
 # A pod that was created later than this after an evicted one stopped is not taken for its replacement pod.
 LATEST_REPLACEMENT_SECONDS = 600.0
+_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 def window_objection(
@@ -66,35 +67,58 @@ def _next_opening(lists: frozenset[tuple[str, ...]], now: float) -> float | None
 
 def recently_evicted(past: list[EvictedPod], workloads: Workloads, delay: float, now: float) -> dict[str, Reason]:
     """By UID: the pods that replaced evicted ones less than `delay` ago."""
-    by_workload: dict[str, list[EvictedPod]] = defaultdict(list)
-    for entry in past if delay > 0 else ():
-        by_workload[workload_of(entry.shape)].append(entry)
-    by_workload.pop("", None)
+    if delay <= 0:
+        return {}
+    evicted, names = {entry.uid for entry in past}, {workload_of(entry.shape) for entry in past} - {""}
+    pods = [pod for name in names for pod in workloads.pods_of(name) if pod.uid not in evicted]
     found = {}
-    for name, entries in by_workload.items():
-        for entry, pod in _replacement_pods(entries, workloads.pods_of(name)):
-            if now < (until := max(entry.at, pod.created) + delay):
-                what = f"replaced {entry.name}, which was evicted, and is left alone until {stamp(until)}"
-                found[pod.uid] = about(pod, Code.RECENTLY_EVICTED, what, until)
+    for entry, pod in replacement_pods(past, pods):
+        if now < (until := max(entry.at, pod.created) + delay):
+            what = f"replaced {entry.name}, which was evicted, and is left alone until {stamp(until)}"
+            found[pod.uid] = about(pod, Code.RECENTLY_EVICTED, what, until)
     return found
 
 
-def _replacement_pods(entries: list[EvictedPod], pods: list[Pod]) -> Iterator[tuple[EvictedPod, Pod]]:
+def latest_replacement(entry: EvictedPod) -> float:
+    return entry.at + entry.shape.grace_seconds + LATEST_REPLACEMENT_SECONDS
+
+
+def replacement_pods(
+    entries: Iterable[EvictedPod], pods: Iterable[Pod], clock_slack: float = CLOCK_SLACK_SECONDS
+) -> Iterator[tuple[EvictedPod, Pod]]:
+    """Infers which pod replaced each evicted one, as no object says so. No pod is given twice."""
+    peers: dict[tuple[str, str], tuple[list[EvictedPod], list[Pod]]] = defaultdict(lambda: ([], []))
+    for entry in sorted((entry for entry in entries if entry.shape.owner), key=lambda entry: -entry.at):
+        peers[_peers_of(entry.shape)][0].append(entry)
+    for pod in pods if peers else ():
+        if found := peers.get(_peers_of(pod.shape)):
+            found[1].append(pod)
+    for evicted, present in peers.values():
+        yield from _pair(evicted, present, max(clock_slack, _ROUNDING_SECONDS))
+
+
+def _peers_of(shape: Shape) -> tuple[str, str]:
+    """What a pod has in common with every pod that can replace it."""
+    return workload_of(shape), shape.labels.get(_JOB_INDEX, "")
+
+
+def _pair(entries: list[EvictedPod], pods: list[Pod], slack: float) -> Iterator[tuple[EvictedPod, Pod]]:
     """Pairs each eviction, latest first, with the pod of the same name or else the first one created since."""
-    evicted = {entry.uid for entry in entries}
-    left = sorted((pod for pod in pods if pod.uid not in evicted), key=lambda pod: pod.created)
-    by_name = {pod.name: pod for pod in left}
-    for entry in sorted(entries, key=lambda entry: -entry.at):
-        earliest, latest = (
-            entry.at - CLOCK_SLACK_SECONDS,
-            entry.at + entry.shape.grace_seconds + LATEST_REPLACEMENT_SECONDS,
-        )
-        if entry.shape.owner and entry.shape.owner.kind == "StatefulSet":
-            if (pod := by_name.pop(entry.name, None)) and earliest <= pod.created <= latest:
-                yield entry, pod
-            continue
-        first = bisect_left(left, entry.at - 1, key=lambda pod: pod.created)
-        for index in (first, first - 1):
-            if 0 <= index < len(left) and earliest <= left[index].created <= latest:
+
+    def may_replace(pod: Pod, entry: EvictedPod) -> bool:
+        return pod.uid != entry.uid and entry.at - slack <= pod.created <= latest_replacement(entry)
+
+    by_name, renamed = {pod.name: pod for pod in pods}, []
+    for entry in entries:
+        if entry.name in by_name and may_replace(by_name[entry.name], entry):
+            yield entry, by_name.pop(entry.name)
+        elif not is_stateful(entry.shape):
+            renamed.append(entry)
+    left = sorted(by_name.values(), key=lambda pod: pod.created)
+    for entry in renamed:
+        first = bisect_left(left, entry.at - _ROUNDING_SECONDS, key=lambda pod: pod.created)
+        # The first may be the evicted pod itself. One from before counts only as the clocks may differ.
+        for index in (first, first + 1, first - 1):
+            if 0 <= index < len(left) and may_replace(left[index], entry):
                 yield entry, left.pop(index)
                 break

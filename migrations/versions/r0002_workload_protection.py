@@ -1,4 +1,4 @@
-"""Columns for the default budget, surge, the wait for Jobs, timed pauses and failed scale-ups."""
+"""Columns for the default budget, surge, the wait for Jobs, timed pauses, failed scale-ups and the history."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -21,8 +21,12 @@ def upgrade() -> None:
     op.add_column("evictions", sa.Column("open_since", TIME))
     op.add_column("evictions", sa.Column("pod_count", sa.Integer()))
     op.add_column("evictions", sa.Column("already_unready", sa.JSON()))
-    is_open = sa.text("open_since IS NOT NULL")
-    op.create_index("ix_evictions_open", "evictions", ["workload"], sqlite_where=is_open, postgresql_where=is_open)
+    op.add_column("evictions", sa.Column("unmatched_since", TIME))
+    op.add_column("evictions", sa.Column("replacement_name", sa.Text()))
+    op.add_column("evictions", sa.Column("replacement_uid", sa.Text()))
+    _index_evictions("open", "workload", having="open_since")
+    _index_evictions("unmatched", "unmatched_since", having="unmatched_since")
+    _index_evictions("replacement_name", "replacement_name", having="replacement_name", ops="text_pattern_ops")
     op.add_column("operator_actions", sa.Column("ends_at", TIME))
     op.add_column("operator_actions", sa.Column("pauses_scale_up", sa.Boolean()))
     op.add_column("scale_ups", sa.Column("given_up", sa.JSON(), nullable=False, server_default="[]"))
@@ -34,3 +38,15 @@ def upgrade() -> None:
             " OR state IN ('deleting', 'stuck', 'rolling_back'))"
         )
     op.execute("INSERT INTO schema_revisions (revision, works_with) VALUES ('0002', '0001')")
+
+
+def _index_evictions(name: str, column: str, *, having: str, ops: str = "") -> None:
+    where = sa.text(f"{having} IS NOT NULL")
+    op.create_index(
+        f"ix_evictions_{name}",
+        "evictions",
+        [column],
+        sqlite_where=where,
+        postgresql_where=where,
+        postgresql_ops={column: ops} if ops else {},
+    )

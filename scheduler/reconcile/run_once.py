@@ -21,9 +21,10 @@ from models.database import Transaction
 from models.states import Mode, ScaleUpState
 from models.tables import NodeGroup
 from scheduler.leadership.database_lease import DatabaseLease
-from scheduler.reconcile import documents, dry_run, store_plan, sync_taints, track_scale_ups
+from scheduler.reconcile import documents, dry_run, replacement_pods, store_plan, sync_taints, track_scale_ups
 from scheduler.reconcile.read_groups import NodeGroupReader
 from scheduler.reconcile.read_in_flight import read_bought, read_in_flight, read_scaled_up_for, with_calls_since
+from scheduler.reconcile.replacement_pods import Matches
 from workers.engine.runtime import Runtime
 
 _PROBE_SECONDS = 5.0
@@ -45,6 +46,7 @@ class LoopInputs:
     has_open_scale_ups: bool = False
     # By `instance_key`: the ready nodes whose scale-ups don't yet record that they have worked.
     newly_working: dict[str, Purchase] = dataclasses.field(default_factory=dict)
+    replacement_pods: Matches = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,9 @@ class Reconciler:
             newly_working = {key: bought.pop(key) for key in working & bought.keys()}
             self._proven = working - newly_working.keys()
             in_flight = dataclasses.replace(in_flight, deletions=deletions, scaled_up_for=scaled_up_for, bought=bought)
+            matches = replacement_pods.find(tx, snapshot.pods) if self._mode is Mode.LIVE else {}
         node_groups = self._group_reader.node_groups(groups, snapshot.nodes)
-        read = snapshot, node_groups, in_flight, provisioning, bool(growing), newly_working
+        read = snapshot, node_groups, in_flight, provisioning, bool(growing), newly_working, matches
         return LoopInputs(began_at, tx.now, tx.began, *read)
 
     def _begin_term(self, snapshot: Snapshot) -> None:
@@ -136,6 +139,7 @@ class Reconciler:
             dry_run.record(tx, plan, node_groups, settings)
             return resumed
         evictions.end_waiting(tx, plan.replaced)
+        replacement_pods.record(tx, inputs.replacement_pods)
         if self._term != self._lease.term and not loops.leased(tx, Mode.DRY_RUN):
             dry_run.end(tx)
         store_plan.store_groups(tx, node_groups, nodes)

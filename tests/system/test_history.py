@@ -1,0 +1,34 @@
+"""What `history` says of a running installation."""
+
+from sandbox.manifests import only_in
+from tests.system.scenes import await_clean_end, await_running, spare_room
+
+
+def names(pods):
+    return {pod["metadata"]["name"] for pod in pods}
+
+
+def test_each_new_pod_leads_to_the_eviction_that_it_came_from(world, installation, ebbtide):
+    (node,) = world.group("a", 1)
+    spec, sizes = only_in("spare", "a", cpu=100), {"web": 2, "solo": 1, "db": 1}
+    world.app("web", 2, spec, kind="Deployment")
+    world.app("solo", 1, spec, kind="Deployment", annotations={"ebbtide/surge": "true"})
+    world.app("db", [node], spec, kind="StatefulSet")
+    for app, size in sizes.items():
+        await_running(world, app, size)
+    old = {app: names(world.running(app)) for app in sizes}
+    spare_room(world)
+
+    # Without the default budget, both replicas go at once, and nothing else waits for their replacement pods.
+    installation.run(default_max_unavailable="100%")
+    await_clean_end(world, installation, [node])
+
+    def recorded():
+        return [each for each in ebbtide.json("show", node)["evictions"] if each["replacement"]]
+
+    world.until(lambda: len(recorded()) == 4, "the replacement pods to be on record")
+    for app, size in sizes.items():
+        await_running(world, app, size)
+        found = [ebbtide.json("history", f"--pod={name}")["history"] for name in names(world.running(app))]
+        assert sorted(entry["pod"] for (entry,) in found) == sorted(f"default/{name}" for name in old[app])
+    assert [each["workload"] for each in recorded() if each["surged_at"]] == ["Deployment default/solo"]
