@@ -32,6 +32,7 @@ STATE_AFTER = {
 
 def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, now: float) -> Eviction:
     """A row for this pod that is not stored yet."""
+    asked = pod.shape.grace_seconds
     return Eviction(
         node_name=pod.node_name,
         node_group=group,
@@ -40,8 +41,9 @@ def describe(pod: Pod, group: str, reason: EvictionReason, grace_seconds: int, n
         pod_uid=pod.uid,
         state=EvictionState.PLANNED,
         reason=reason,
+        detail=f"its grace period of {asked} s was cut to {grace_seconds} s" if grace_seconds < asked else "",
         priority=pod.shape.priority,
-        pod_grace_seconds=pod.shape.grace_seconds,
+        pod_grace_seconds=asked,
         grace_seconds=grace_seconds,
         attempts=0,
         error="",

@@ -46,7 +46,7 @@ def evict_daemonset_pods(claim: Claim[Deletion], drains: list[Drain]) -> Answers
     settings, ranks = claim.settings, []
     for drain in drains:
         if not any(record.reason is EvictionReason.DAEMONSET for record in drain.records.values()):
-            pods = [pod for pod in drain.pods if _is_evictable_daemon(pod, drain.row, settings)]
+            pods = [pod for pod in drain.pods if is_evictable_daemon(pod, drain.row, settings)]
             ranks.append(_to_send(claim, drain, pods, EvictionReason.DAEMONSET))
     eviction.send_in_order(claim, ranks)
     # As in Cluster Autoscaler, they are awaited only if there are priority tiers.
@@ -58,7 +58,7 @@ def evict_daemonset_pods(claim: Claim[Deletion], drains: list[Drain]) -> Answers
             yield drain.row, Wait(f"DaemonSet pod {evicted[0].key} to stop", limit)
 
 
-def _is_evictable_daemon(pod: Pod, row: Deletion, settings: Settings) -> bool:
+def is_evictable_daemon(pod: Pod, row: Deletion, settings: Settings) -> bool:
     if not pod.shape.is_daemon or pod.shape.is_mirror or pod.finished:
         return False
     if (wish := pod.annotations.get(keys.ENABLE_DAEMONSET_EVICTION)) is not None:
@@ -80,8 +80,6 @@ def record_of(claim: Claim[Deletion], drain: Drain, pod: Pod, reason: EvictionRe
         grace = timeouts.grace_seconds(pod, claim.settings)
         record = drain.records[pod.uid] = evictions.describe(pod, drain.row.node_group, reason, grace, claim.now())
         record.deletion_id = drain.row.id
-        if grace < pod.shape.grace_seconds:
-            record.detail = f"its grace period of {pod.shape.grace_seconds} s was cut to {grace} s"
     return record
 
 
