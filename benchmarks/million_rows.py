@@ -36,7 +36,7 @@ from models.tables import (
 )
 from sandbox.postgres_server import PostgresServer
 from scheduler.drain_wakeups import DrainWakeups
-from scheduler.reconcile import read_in_flight, replacement_pods
+from scheduler.reconcile import dry_run, read_in_flight, replacement_pods
 from workers.engine import group_lock, sweeper
 from workers.scale_down import confirm, rollback
 from workers.scale_down.drain import stages, step
@@ -79,6 +79,7 @@ QUERIES: dict[str, Query] = {
     "loop: evictions of the last 2 h": _reading(lambda tx: read_in_flight.read_past_evictions(tx, 7200.0)),
     "loop: pods still pending": _reading(lambda tx: read_in_flight.read_scaled_up_for(tx, _PENDING)),
     "loop: replacement pods": _reading(_replacement_pods),
+    "loop: a dry run's open rows": _reading(dry_run.end_unless_running),
     "loop: drain wake-ups": lambda database: DrainWakeups(database)._send(
         {"node-1", "node-2"}, {("ns0", "budget")}, {_WORKLOAD}
     ),

@@ -9,7 +9,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from models import actions, evictions, loops
 from models.database import Database, Transaction
-from models.states import Mode
+from models.states import EvictionState, Mode
 from models.tables import Batch, BatchMember, Deletion, Eviction, Failure, Loop, OperatorAction, ScaleUp, ScaleUpPod
 
 _ROWS_A_TURN = 200
@@ -40,8 +40,9 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
     yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
     yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]
-    is_settled_rebalance = [Eviction.deletion_id.is_(None), Eviction.next_step_at.is_(None)]
-    yield Eviction, Eviction.updated_at, [*is_settled_rebalance, ~is_reserved]
+    # A dry run's has no step even while it is open.
+    is_settled = Eviction.next_step_at.is_(None) & (Eviction.state != EvictionState.PLANNED)
+    yield Eviction, Eviction.updated_at, [Eviction.deletion_id.is_(None), is_settled, ~is_reserved]
     yield ScaleUp, ScaleUp.created_at, _spent_scale_ups(tx, before)
     yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
     # The prunes stay, since they explain the gap to an auditor.

@@ -57,8 +57,7 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
         record = actions.pause(tx, by, scale_up_too=True, action="stand-down")
         actions.withdraw_requests(tx, by)
         _cancel_all(tx, by)
-        if not loops.leased(tx, Mode.DRY_RUN):
-            dry_run.end(tx)
+        dry_run.end_unless_running(tx)
         # A soft taint that a worker is setting right now can take effect until its claim ends.
         quiet_at = tx.now + (claims.CLAIM_SECONDS if loops.leased(tx) else 0)
         loop = tx.session.get(Loop, Mode.LIVE) or tx.session.get(Loop, Mode.DRY_RUN)

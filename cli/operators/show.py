@@ -99,5 +99,5 @@ def _eviction(row: Eviction) -> str:
     refusal = row.error and (f"it had been refused: {row.error}" if row.state is EvictionState.EVICTED else row.error)
     held = f"it had been held by {row.held_by}" if row.held_by and not row.error else ""
     replaced = row.replacement_name and f"replaced by {row.namespace}/{row.replacement_name}"
-    what = f"{row.namespace}/{row.pod_name} {row.state}{tries}"
+    what = f"{row.namespace}/{row.pod_name} {views.state(row).text}{tries}"
     return "; ".join(filter(None, (what, row.detail, held, refusal, replaced)))

@@ -1,45 +1,61 @@
 """Records what a plan would do. A row stays open while plans keep wanting it, so an unchanged cluster adds none."""
 
-from sqlalchemy import select
+from collections.abc import Sequence
 
+from ebbtide.cluster.objects import Pod
 from ebbtide.planner.inputs import NodeGroups
+from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan
 from ebbtide.settings import Settings
-from models import deletions, scale_ups
+from models import deletions, loops, scale_ups
 from models.database import Transaction
-from models.states import ScaleUpState, State
-from models.tables import Eviction
-from scheduler.reconcile import store_plan
+from models.states import Mode, ScaleUpState, State
+from scheduler.reconcile import dry_run_evictions, store_plan
+
+_ENDED = "the dry run ended"
 
 
-def record(tx: Transaction, plan: Plan, groups: NodeGroups, settings: Settings) -> None:
-    _record_deletions(tx, plan)
+def record(
+    tx: Transaction, plan: Plan, pods: Sequence[Pod], groups: NodeGroups, settings: Settings, *, is_between_rounds: bool
+) -> None:
+    """`is_between_rounds` says that the plan has no rebalance evictions only because no round was due."""
+    _record_deletions(tx, plan, pods, settings)
     _record_scale_ups(tx, plan)
-    for eviction in plan.rebalance_evictions:
-        if not tx.session.scalar(select(Eviction.id).where(Eviction.pod_uid == eviction.pod.uid, Eviction.dry_run)):
-            store_plan.begin_eviction(tx, eviction, groups, settings)
+    rebalancing = None if is_between_rounds else plan.rebalance_evictions
+    dry_run_evictions.follow_rebalancing(tx, rebalancing, pods, groups, settings)
 
 
-def end(tx: Transaction) -> None:
-    """Closes the rows that a dry run left open."""
+def end_unless_running(tx: Transaction) -> None:
+    """Closes the rows that a dry run left open. One that was killed counts as running until its lease runs out."""
+    if loops.leased(tx, Mode.DRY_RUN):
+        return
+    dry_run_evictions.drop_all(tx, _ENDED)
     for deletion in deletions.open_rows(tx, dry_run=True):
-        deletions.move(tx, deletion, State.ABORTED, "the dry run ended")
+        deletions.move(tx, deletion, State.ABORTED, _ENDED)
     for scale_up in scale_ups.open_rows(tx, dry_run=True):
-        scale_ups.move(tx, scale_up, ScaleUpState.ABORTED, "the dry run ended")
+        scale_ups.move(tx, scale_up, ScaleUpState.ABORTED, _ENDED)
 
 
-def _record_deletions(tx: Transaction, plan: Plan) -> None:
+def _record_deletions(tx: Transaction, plan: Plan, pods: Sequence[Pod], settings: Settings) -> None:
     verdicts = {verdict.node.uid: verdict for verdict in plan.verdicts}
+    rows = {row.node_uid: row for row in deletions.open_rows(tx, dry_run=True)}
     # No slot ever frees in a dry run, so those that wait for one are recorded too.
-    due = {verdict.node.uid: verdict for verdict in (*plan.start, *plan.waiting)}
-    for row in deletions.open_rows(tx, dry_run=True):
-        due.pop(row.node_uid, None)
-        if (verdict := verdicts.get(row.node_uid)) is None:
+    for verdict in (each for each in (*plan.start, *plan.waiting) if each.node.uid not in rows):
+        rows[verdict.node.uid] = store_plan.begin_deletion(tx, verdict, dry_run=True)
+    tx.session.flush()
+    drains = [(row, verdicts[uid]) for uid, row in rows.items() if uid in verdicts and verdicts[uid].unneeded]
+    for row, verdict in drains:
+        if row.reason != verdict.disruption or row.moves.keys() != {pod.uid for pod, _ in verdict.moves}:
+            store_plan.describe_deletion(row, verdict)
+    dry_run_evictions.follow_drains(tx, drains, pods, settings)
+    for uid, row in rows.items():
+        if uid not in verdicts:
             deletions.move(tx, row, State.VANISHED, "somebody else removed the node")
-        elif not verdict.unneeded:
-            deletions.move(tx, row, State.ABORTED, "; ".join(reason.message for reason in verdict.reasons))
-    for verdict in due.values():
-        store_plan.begin_deletion(tx, verdict, dry_run=True)
+            continue
+        reasons = verdicts[uid].reasons
+        # Another autoscaler taints a node some time before it removes it.
+        if not verdicts[uid].unneeded and not any(reason.code is Code.BEING_DELETED for reason in reasons):
+            deletions.move(tx, row, State.ABORTED, "; ".join(reason.message for reason in reasons))
 
 
 def _record_scale_ups(tx: Transaction, plan: Plan) -> None:

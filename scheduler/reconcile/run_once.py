@@ -88,7 +88,7 @@ class Reconciler:
             loop = loops.leased(tx, self._mode, self._lease.holder)
             if loop is None or term != self._lease.term:
                 raise EbbtideError("the lease lapsed while the plan was being made")
-            changed = self._store(tx, inputs, plan)
+            changed = self._store(tx, inputs, plan, memory)
             loop.planned_at, loop.error = tx.now, ""
             loop.node_count, loop.pod_count = len(inputs.snapshot.nodes), len(inputs.snapshot.pods)
             for name, body in encoded.items():
@@ -132,16 +132,16 @@ class Reconciler:
         # Only the Lease proves that whoever set those taints has stopped.
         self._inherited = {node.uid for node in snapshot.nodes} if self._settings.leader_elect else set()
 
-    def _store(self, tx: Transaction, inputs: LoopInputs, plan: Plan) -> bool:
+    def _store(self, tx: Transaction, inputs: LoopInputs, plan: Plan, memory: Memory) -> bool:
         node_groups, nodes, settings = inputs.node_groups, inputs.snapshot.nodes, self._settings
         resumed = actions.end_timed_pauses(tx)
         if self._mode is Mode.DRY_RUN:
-            dry_run.record(tx, plan, node_groups, settings)
+            is_between_rounds = self._rebalancing is not None and memory.rebalanced_at != inputs.at
+            dry_run.record(tx, plan, inputs.snapshot.pods, node_groups, settings, is_between_rounds=is_between_rounds)
             return resumed
         evictions.end_waiting(tx, plan.replaced)
         replacement_pods.record(tx, inputs.replacement_pods)
-        if self._term != self._lease.term and not loops.leased(tx, Mode.DRY_RUN):
-            dry_run.end(tx)
+        dry_run.end_unless_running(tx)
         store_plan.store_groups(tx, node_groups, nodes)
         settled_before = self._group_reader.fresh_at - self._provider.settle_seconds
         failed = track_scale_ups.follow(tx, inputs.provisioning, node_groups, nodes, settings, settled_before)

@@ -75,6 +75,15 @@ def begin_deletion(
     tx: Transaction, verdict: Verdict, request: OperatorAction | None = None, *, dry_run: bool = False
 ) -> Deletion:
     node = verdict.node
+    row = Deletion(
+        node_name=node.name, node_uid=node.uid, node_group=verdict.group, provider_id=node.provider_id, dry_run=dry_run
+    )
+    describe_deletion(row, verdict, request)
+    return deletions.begin(tx, row, request.actor if request else "")
+
+
+def describe_deletion(row: Deletion, verdict: Verdict, request: OperatorAction | None = None) -> None:
+    """Sets why the node was chosen, and what is to become of its pods."""
     detail = f"{verdict.disruption}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pods to move"
     remarks = [
         f"requested by {request.actor}: {request.reason}" if request else detail,
@@ -82,18 +91,9 @@ def begin_deletion(
         f"{Code.SURGE}: {len(verdict.surges)} pod(s) to be replaced first" if verdict.surges else "",
         f"held earlier by {', '.join(verdict.held_by)}" if verdict.held_by else "",
     ]
-    row = Deletion(
-        node_name=node.name,
-        node_uid=node.uid,
-        node_group=verdict.group,
-        provider_id=node.provider_id,
-        detail="; ".join(filter(None, remarks)),
-        utilization=verdict.utilization,
-        dry_run=dry_run,
-        awaits_jobs=bool(verdict.jobs),
-    )
+    row.detail = "; ".join(filter(None, remarks))
+    row.utilization, row.awaits_jobs = verdict.utilization, bool(verdict.jobs)
     _set_moves(row, verdict)
-    return deletions.begin(tx, row, request.actor if request else "")
 
 
 def _begin_instance_deletion(tx: Transaction, instance: UnregisteredInstance, settings: Settings) -> Deletion:

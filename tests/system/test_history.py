@@ -1,7 +1,7 @@
 """What `history` says of a running installation."""
 
 from sandbox.manifests import only_in
-from tests.system.scenes import await_clean_end, await_running, spare_room
+from tests.system.scenes import NO_SCALE_DOWN, await_clean_end, await_rows, await_running, spare_room
 
 
 def names(pods):
@@ -32,3 +32,23 @@ def test_each_new_pod_leads_to_the_eviction_that_it_came_from(world, installatio
         found = [ebbtide.json("history", f"--pod={name}")["history"] for name in names(world.running(app))]
         assert sorted(entry["pod"] for (entry,) in found) == sorted(f"default/{name}" for name in old[app])
     assert [each["workload"] for each in recorded() if each["surged_at"]] == ["Deployment default/solo"]
+
+
+def test_a_live_loop_closes_the_rows_of_a_dry_run_that_is_killed_beside_it(world, installation, redis_url, ebbtide):
+    spare_room(world)
+    (node,) = world.group("a", 1)
+    world.app("web", [node], only_in("spare", "a"))
+    installation.command("db", "upgrade")
+
+    def preview():
+        return [(each["state"], each["dry_run"]) for each in ebbtide.json("history", "-n", "default")["history"]]
+
+    dry_run = installation.worker("loop", dry_run=True)
+    installation.worker("loop", **NO_SCALE_DOWN)
+    world.until(lambda: preview() and installation.query("SELECT id FROM node_groups"), "both loops to plan")
+    assert preview() == [("planned", True)]
+
+    dry_run.kill()
+
+    await_rows(world, installation, [node], state="aborted", outcome="the dry run ended")
+    assert (preview(), world.referee.evictions) == ([("dropped", True)], [])

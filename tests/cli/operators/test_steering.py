@@ -125,6 +125,8 @@ def test_a_dry_run_records_its_plan_once_and_changes_nothing(world, installation
     assert (world.cloud.deletes, world.cloud.increases) == ([], [])
     assert ebbtide("history").out.count("planned (dry run)") == 3
     assert "Dry-run loop (changes nothing): running" in ebbtide("status").out
+    [preview] = ebbtide.json("history", "-n", "default", f"--node={nodes[0]}")["history"]
+    assert (preview["pod"], preview["state"], preview["dry_run"]) == ("default/web-0", "planned", True)
     assert "default/web-0 -> " in ebbtide("show", nodes[0]).out
     database = Database(f"sqlite:///{installation.state_dir / 'ebbtide.db'}")
     with database.read() as tx:
