@@ -19,10 +19,11 @@ from ebbtide.cluster.objects import Owner, Pod, Shape
 from ebbtide.cluster.wire.shapes import encode_shape
 from ebbtide.settings import Settings, locations
 from migrations.upgrade import upgrade
-from models import deletions, evictions, history, overview, scale_ups, timeline
+from models import deletions, evictions, history, known_nodes, overview, scale_ups, timeline
 from models.database import Database, Transaction
 from models.history import Filter
-from models.states import EvictionReason, EvictionState
+from models.known_nodes import KnownNode
+from models.states import EvictionReason, EvictionState, Mode
 from models.tables import (
     Batch,
     BatchMember,
@@ -48,6 +49,7 @@ _SECONDS_APART = 30
 _REPEATS = 10
 _WORKLOAD = "Deployment ns0/web"
 _SHAPE = Shape(namespace="ns0", owner=Owner("ReplicaSet", "web"))
+_GONE = {f"uid-{number}": KnownNode(f"node-{number}", "g0", f"i-{number}", 0.0) for number in range(1, 11)}
 _PENDING: list[Any] = [SimpleNamespace(uid=f"pod-{number}") for number in range(200)]
 
 
@@ -80,6 +82,7 @@ QUERIES: dict[str, Query] = {
     "loop: pods still pending": _reading(lambda tx: read_in_flight.read_scaled_up_for(tx, _PENDING)),
     "loop: replacement pods": _reading(_replacement_pods),
     "loop: a dry run's open rows": _reading(dry_run.end_unless_running),
+    "loop: ten nodes that have gone": _reading(lambda tx: known_nodes.deletions_of(tx, _GONE, Mode.LIVE)),
     "loop: drain wake-ups": lambda database: DrainWakeups(database)._send(
         {"node-1", "node-2"}, {("ns0", "budget")}, {_WORKLOAD}
     ),

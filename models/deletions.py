@@ -21,6 +21,8 @@ STALE_SECONDS = 60.0
 ROLLBACK_SECONDS = 600.0
 # How long a drained node may wait for its cloud call, after the batch window. It may queue behind all the others.
 QUEUE_SECONDS = 1800.0
+# The reason of a row that only records a node which somebody else removed. No plan ever has it.
+EXTERNAL = "external"
 _STAGES = {
     State.DRAINED: DeletionStage.DRAINED,
     State.DELETING: DeletionStage.DELETING,
@@ -86,6 +88,14 @@ def begin(tx: Transaction, row: Deletion, actor: str = "") -> Deletion:
     tx.session.add(row)
     _record(tx, row, None, row.detail, actor)
     return row
+
+
+def record_external(tx: Transaction, row: Deletion, outcome: str) -> None:
+    """The row is final from the start, so it has no step, and adds to no counter or cooldown."""
+    row.state, row.reason, row.outcome = State.VANISHED, EXTERNAL, outcome
+    row.created_at = row.state_since = row.phase_since = row.wait_until = row.finished_at = tx.now
+    tx.session.add(row)
+    _record(tx, row, None, outcome, "")
 
 
 def move(

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, delete, exists, select
 from sqlalchemy.orm import InstrumentedAttribute
 
-from models import actions, evictions, loops
+from models import actions, evictions, known_nodes, loops
 from models.database import Database, Transaction
 from models.states import EvictionState, Mode
 from models.tables import Batch, BatchMember, Deletion, Eviction, Failure, Loop, OperatorAction, ScaleUp, ScaleUpPod
@@ -38,7 +38,7 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     is_awaited = Eviction.open_since.is_not(None) | Eviction.unmatched_since.is_not(None)
     is_reserved = ((Eviction.updated_at > tx.now - seconds) | is_awaited) & ~Eviction.dry_run
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
-    yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation]
+    yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation, _has_no_node_left(tx)]
     yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]
     # A dry run's has no step even while it is open.
     is_settled = Eviction.next_step_at.is_(None) & (Eviction.state != EvictionState.PLANNED)
@@ -48,6 +48,12 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     # The prunes stay, since they explain the gap to an auditor.
     kept = [OperatorAction.action != "prune", OperatorAction.id.not_in([each.id for each in actions.pauses(tx)])]
     yield OperatorAction, OperatorAction.at, [OperatorAction.settled_at < before, *kept]
+
+
+def _has_no_node_left(tx: Transaction) -> ColumnElement[bool]:
+    """A Node can outlive its deletion, which is then what keeps its end from being put down to somebody else."""
+    found = (known_nodes.deletions_of(tx, known_nodes.load(tx, mode), mode) for mode in Mode)
+    return Deletion.id.not_in({row.id for by_node in found for rows in by_node.values() for row in rows})
 
 
 def _spent_scale_ups(tx: Transaction, before: float) -> list[ColumnElement[bool]]:

@@ -70,6 +70,10 @@ def _deletions(world, installation, faults):
             yield f"the cloud deleted {name}, and {recorded[name]} rows say so"
     for name in recorded.keys() - set(world.cloud.deleted) - faults.removed_by_others:
         yield f"a row says that {name} was deleted, and the cloud does not"
+    gone = [row for row in installation.deletions() if row["state"] in ("deleted", "vanished")]
+    records = Counter(row["node_uid"] for row in gone)
+    for row in (row for row in gone if row["reason"] == "external" and records[row["node_uid"]] > 1):
+        yield f"a row puts the end of {row['node_name']} down to somebody else, and another row records it too"
 
 
 def _calls(world, installation):

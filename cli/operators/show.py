@@ -9,7 +9,7 @@ from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
 from cli.output import Cell, Screen, Styled, counted
 from ebbtide.settings import Settings
-from models import timeline
+from models import deletions, timeline
 from models.states import EvictionState
 from models.tables import Eviction
 from models.timeline import Timeline
@@ -62,13 +62,15 @@ def _as_json(found: Timeline) -> dict[str, object]:
 def _show(found: Timeline, now: float) -> None:
     screen, row = Screen(), found.deletion
     screen.line(Styled(f"Deletion {row.id} of {row.node_name}: ", "bold"), views.state(row))
+    duration = "Open for" if row.finished_at is None else "Took", span((row.finished_at or now) - row.created_at)
+    is_ours = row.reason != deletions.EXTERNAL
     facts = [
         ("Group", row.node_group),
         ("Instance", row.provider_id),
-        ("Chosen", row.detail),
+        ("Chosen" if is_ours else "Noticed", row.detail),
         ("Outcome", row.outcome),
         ("Waits for", views.waiting_for(row)),
-        ("Open for" if row.finished_at is None else "Took", span((row.finished_at or now) - row.created_at)),
+        *([duration] if is_ours else []),
     ]
     screen.table([], [fact for fact in facts if fact[1]], indent=2)
     screen.heading("Timeline")

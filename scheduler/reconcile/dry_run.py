@@ -7,7 +7,7 @@ from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan
 from ebbtide.settings import Settings
-from models import deletions, loops, scale_ups
+from models import deletions, known_nodes, loops, scale_ups
 from models.database import Transaction
 from models.states import Mode, ScaleUpState, State
 from scheduler.reconcile import dry_run_evictions, store_plan
@@ -29,6 +29,8 @@ def end_unless_running(tx: Transaction) -> None:
     """Closes the rows that a dry run left open. One that was killed counts as running until its lease runs out."""
     if loops.leased(tx, Mode.DRY_RUN):
         return
+    # A later dry run must not record again the nodes that go until then.
+    known_nodes.forget(tx, Mode.DRY_RUN)
     dry_run_evictions.drop_all(tx, _ENDED)
     for deletion in deletions.open_rows(tx, dry_run=True):
         deletions.move(tx, deletion, State.ABORTED, _ENDED)

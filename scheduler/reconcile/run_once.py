@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from ebbtide.cluster import api, kinds
 from ebbtide.cluster.cache import Cache
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.descheduler.policy_file import read_policy
@@ -24,6 +25,7 @@ from scheduler.leadership.database_lease import DatabaseLease
 from scheduler.reconcile import documents, dry_run, replacement_pods, store_plan, sync_taints, track_scale_ups
 from scheduler.reconcile.read_groups import NodeGroupReader
 from scheduler.reconcile.read_in_flight import read_bought, read_in_flight, read_scaled_up_for, with_calls_since
+from scheduler.reconcile.removed_nodes import RemovedNodes
 from scheduler.reconcile.replacement_pods import Matches
 from workers.engine.runtime import Runtime
 
@@ -68,6 +70,7 @@ class Reconciler:
         self._mode = loops.mode_of(settings)
         self._provider = runtime.provider(settings)
         self._group_reader = NodeGroupReader(self._provider)
+        self._removed_nodes = RemovedNodes(self._mode, lambda: api.list_all(runtime.client, kinds.NODE))
         self._rebalancing = read_policy(settings.policy_config_file) if settings.policy_config_file else None
         self._memory, self._term = Memory(), 0
         self._stored: dict[str, bytes] = {}
@@ -80,6 +83,7 @@ class Reconciler:
         inputs = self._read()
         if term != self._term:
             self._begin_term(inputs.snapshot)
+        self._removed_nodes.confirm(inputs.snapshot.nodes)
         given = inputs.snapshot, inputs.node_groups, inputs.in_flight, self._memory, self._settings, inputs.at
         plan, memory = make_plan(*given, rebalancing=self._rebalancing, stopwatch=time.monotonic)
         setup = self._rebalancing, self._provider.settle_seconds
@@ -128,6 +132,7 @@ class Reconciler:
     def _begin_term(self, snapshot: Snapshot) -> None:
         with self._runtime.database.read() as tx:
             self._memory = loops.load(tx, self._mode, loops.MEMORY, Memory) or Memory()
+            self._removed_nodes.begin_term(tx)
         self._stored = {}
         # Only the Lease proves that whoever set those taints has stopped.
         self._inherited = {node.uid for node in snapshot.nodes} if self._settings.leader_elect else set()
@@ -135,6 +140,8 @@ class Reconciler:
     def _store(self, tx: Transaction, inputs: LoopInputs, plan: Plan, memory: Memory) -> bool:
         node_groups, nodes, settings = inputs.node_groups, inputs.snapshot.nodes, self._settings
         resumed = actions.end_timed_pauses(tx)
+        # First, so that a node's record comes before any deletion of a new node that has its name.
+        self._removed_nodes.record(tx, nodes, node_groups.group_of)
         if self._mode is Mode.DRY_RUN:
             is_between_rounds = self._rebalancing is not None and memory.rebalanced_at != inputs.at
             dry_run.record(tx, plan, inputs.snapshot.pods, node_groups, settings, is_between_rounds=is_between_rounds)

@@ -12,7 +12,7 @@ from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, RebalanceEviction, UnregisteredInstance, Verdict
 from ebbtide.providers.base import instance_key
 from ebbtide.settings import Settings
-from models import actions, deletions, evictions, scale_ups
+from models import actions, deletions, evictions, known_nodes, scale_ups
 from models.database import Transaction
 from models.states import CANCELLABLE, EvictionReason, State
 from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, OperatorAction
@@ -98,7 +98,7 @@ def describe_deletion(row: Deletion, verdict: Verdict, request: OperatorAction |
 
 def _begin_instance_deletion(tx: Transaction, instance: UnregisteredInstance, settings: Settings) -> Deletion:
     row = Deletion(
-        node_name=instance.id.rpartition("/")[2],
+        node_name=known_nodes.instance_name(instance.id),
         node_uid=instance_uid(instance.id),
         node_group=instance.group,
         provider_id=instance.id,

@@ -1,7 +1,7 @@
 """What `history` says of a running installation."""
 
 from sandbox.manifests import only_in
-from tests.system.scenes import NO_SCALE_DOWN, await_clean_end, await_rows, await_running, spare_room
+from tests.system.scenes import NO_SCALE_DOWN, await_clean_end, await_first_plan, await_rows, await_running, spare_room
 
 
 def names(pods):
@@ -52,3 +52,24 @@ def test_a_live_loop_closes_the_rows_of_a_dry_run_that_is_killed_beside_it(world
 
     await_rows(world, installation, [node], state="aborted", outcome="the dry run ended")
     assert (preview(), world.referee.evictions) == ([("dropped", True)], [])
+
+
+def test_each_node_that_goes_has_one_record_whoever_removed_it_and_whenever(world, installation, ebbtide):
+    reclaimed, replaced, while_down, ours, _ = world.group("a", 5)
+    run = installation.run(**NO_SCALE_DOWN)
+    await_first_plan(world, installation)
+
+    world.cloud.remove_by_someone_else(reclaimed)
+    world.replace_node(replaced)
+    ebbtide("remove", ours)
+    await_rows(world, installation, [reclaimed, replaced], state="vanished")
+    await_rows(world, installation, [ours], state="deleted")
+    run.stop()
+    world.cloud.remove_by_someone_else(while_down)
+    world.until(lambda: not world.nodes.keys() & {while_down, ours}, "the Nodes to go")
+    installation.run(**NO_SCALE_DOWN)
+    await_rows(world, installation, [while_down], state="vanished")
+
+    found = [each for each in ebbtide.json("history", "--group=a")["history"] if each["kind"] == "deletion"]
+    reasons = dict.fromkeys((reclaimed, replaced, while_down), "external") | {ours: "requested"}
+    assert sorted((each["node"], each["reason"]) for each in found) == sorted(reasons.items())
