@@ -73,6 +73,8 @@ def read_bought(tx: Transaction, groups: Sequence[Group], working: Container[str
         if own := suspects & bought.keys():
             since = Deletion.node_group == group.id, Deletion.created_at > min(bought[key].at for key in own)
             query = select(Deletion.provider_id, Deletion.state, Deletion.created_at).where(*since)
+            # Somebody may have deleted only the Node, and left its instance running.
+            query = query.where(Deletion.reason != deletions.EXTERNAL)
             for instance_id, state, at in tx.session.execute(query):
                 has_gone, key = state in (State.DELETED, State.VANISHED), instance_key(instance_id)
                 if has_gone and key in bought and at > bought[key].at:

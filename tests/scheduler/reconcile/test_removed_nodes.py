@@ -6,13 +6,14 @@ from sqlalchemy import select
 from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.inputs import GroupHistory, InFlight, instance_uid
+from ebbtide.providers.base import Group, Instance
 from ebbtide.settings import Settings
 from models import counts, deletions, loops
 from models.states import Mode, State
 from models.tables import Deletion, Loop, NodeGroup
 from scheduler.observability import row_events
 from scheduler.reconcile import dry_run
-from scheduler.reconcile.read_in_flight import read_in_flight
+from scheduler.reconcile.read_in_flight import read_bought, read_in_flight
 from scheduler.reconcile.removed_nodes import RemovedNodes
 from tests.support import rows
 from workers.engine import claims, sweeper
@@ -186,3 +187,13 @@ def test_a_dry_run_records_them_as_such_and_leaves_them_to_a_live_loop(database)
     Leader(database, dry_run=True).sees(a3)
 
     assert external(database) == ["uid-a-0 (dry run)", "uid-a-1"]
+
+
+def test_an_instance_that_never_worked_is_still_ours_to_remove_after_somebody_deletes_its_node(database):
+    with rows.ago(database, 100) as tx:
+        rows.scale_up(tx, "a").given_up = ["i-a-0"]
+    Leader(database).sees(A0).sees()
+
+    with database.read() as tx:
+        bought = read_bought(tx, [Group("a", 0, 9, 1, instances={"i-a-0": Instance("i-a-0")})], working=())
+    assert (external(database), list(bought)) == (["uid-a-0"], ["i-a-0"])
