@@ -178,8 +178,10 @@ def cancel(tx: Transaction, row: Deletion, why: str, actor: str = "") -> None:
 def extend_deadlines(tx: Transaction, paused_at: float) -> None:
     """Gives back the time that a pause took, or a deletion that waited it out would fail for being slow."""
     for row in open_rows(tx):
-        if row.deadline_at is not None and (row.state in CANCELLABLE or row.phase is Phase.QUEUED):
-            row.deadline_at += tx.now - max(paused_at, row.state_since)
+        if row.state in CANCELLABLE or row.phase is Phase.QUEUED:
+            row.pause_ended_at = tx.now
+            if row.deadline_at is not None:
+                row.deadline_at += tx.now - max(paused_at, row.state_since)
 
 
 def hasten_rollback(tx: Transaction, row: Deletion, claimed_version: int) -> bool:

@@ -106,6 +106,8 @@ class Deletion(Work):
     # It holds no slot, and evicts nothing, until the loop has seen its Jobs end. `resumed_at` is when that was.
     awaits_jobs: Mapped[bool] = mapped_column(default=False, server_default=false())
     resumed_at: Mapped[Time | None]
+    # The end of the last pause that it waited out. The time limits of its evictions start over then.
+    pause_ended_at: Mapped[Time | None]
     guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
 
 

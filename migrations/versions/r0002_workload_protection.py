@@ -13,6 +13,7 @@ def upgrade() -> None:
     op.add_column("node_deletions", sa.Column("surges", sa.JSON()))
     op.add_column("node_deletions", sa.Column("awaits_jobs", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("node_deletions", sa.Column("resumed_at", TIME))
+    op.add_column("node_deletions", sa.Column("pause_ended_at", TIME))
     op.add_column("deletion_events", sa.Column("ends_as", sa.String(32)))
     op.add_column("deletion_batches", sa.Column("operation", sa.Text(), nullable=False, server_default=""))
     op.add_column("evictions", sa.Column("workload", sa.Text(), nullable=False, server_default=""))
