@@ -6,10 +6,11 @@ from ebbtide.cluster import keys
 from models import actions, deletions, evictions
 from models.states import EvictionReason, EvictionState, Phase, State
 from models.tables import Deletion
+from sandbox.manifests import only_in
 from scheduler.observability import row_events, stored_metrics
 from tests.scheduler.observability.watching import Scrape, events, subjects
 from tests.support import rows
-from tests.system.scenes import NO_SECOND_TRY, annotate, await_rows
+from tests.system.scenes import NO_SECOND_TRY, annotate, await_clean_end, await_rows, spare_room
 from workers.scale_down import confirm, results
 
 CANCELLED, FAILED = ("Node", "ScaleDownCancelled", False), ("Node", "ScaleDownFailed", True)
@@ -131,3 +132,29 @@ def test_a_running_installation_calls_no_cancelled_deletion_a_failure(world, ins
         assert "fail" not in ebbtide(*command).out
     scrape = Scrape(installation.address)
     assert (scrape.sum("ebbtide_failures_total"), scrape.sum("ebbtide_deletions_total", outcome="failed")) == (0, 0)
+
+
+def test_an_eviction_that_is_refused_after_a_long_pause_is_tried_again(world, installation, api_proxy, ebbtide):
+    spare_room(world)
+    (node,) = world.group("a", 1)
+    for app in ("web", "db"):
+        world.app(app, [node], only_in("spare", "a"))
+    api_proxy.refuse("POST .*/db-0/eviction", status=429)
+    installation.run(max_pod_eviction_time="1h", **NO_SECOND_TRY)
+
+    def refusals():
+        found = installation.query("SELECT attempts FROM evictions WHERE state = 'refused'")
+        return sum(row["attempts"] for row in found)
+
+    await_rows(world, installation, [node], phase="evictions")
+    ebbtide("pause")
+    await_rows(world, installation, [node], waiting_for="`ebbtide resume`")
+    installation.query("UPDATE evictions SET created_at = '2020-01-01 00:00:00.000000'")
+    before = refusals()
+    ebbtide("resume")
+    world.until(lambda: refusals() > before, "another refusal")
+    api_proxy.clear()
+
+    await_rows(world, installation, [node], state={"deleted", "failed"})
+    assert ebbtide.json("status")["failures"] == []
+    await_clean_end(world, installation, [node])

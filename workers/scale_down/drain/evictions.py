@@ -113,7 +113,7 @@ def _after_evictions(
         return results.wait(pause, f"pod {stopping[0].key}{others} to stop", Phase.EVICTIONS)
     first = max(refused, key=lambda record: (record.attempts > 0, -record.created_at))
     why = f"pod {first.namespace}/{first.pod_name}: {first.error or 'not sent yet'}"
-    left = first.created_at + settings.max_pod_eviction_time - now
+    left = max(first.created_at, drain.row.pause_ended_at or 0) + settings.max_pod_eviction_time - now
     if first.attempts and first.error and left <= 0:
         return results.fail(Task.DRAIN, f"gave up evicting {why}", first.attempts)
     budget = f"the budget {first.namespace}/{first.pdb} to allow " if first.pdb else ""
@@ -127,7 +127,8 @@ def _while_held(drain: Drain, held: dict[str, Reason], settings: Settings, now: 
     if lasting and not drain.has_lost_pods:
         return results.abort(lasting[0].with_code)
     uid = min(held, key=lambda uid: drain.records[uid].created_at)
-    waited = now - max(drain.records[uid].created_at, *(each.evicted_at or 0 for each in drain.records.values()))
+    since = max(drain.records[uid].created_at, drain.row.pause_ended_at or 0)
+    waited = now - max(since, *(each.evicted_at or 0 for each in drain.records.values()))
     if (left := settings.max_pod_startup_time - waited) <= 0:
         limit = format_duration(settings.max_pod_startup_time)
         return results.fail(Task.DRAIN, f"gave up after {limit} of {held[uid].with_code}")
