@@ -86,7 +86,7 @@ def _record_batch(tx: Transaction, claim: Claim[Deletion], members: Members) -> 
         else:
             deletions.move(tx, row, State.DELETING, f"in batch {batch.id}")
         deletions.wait(tx, row, 0, "the cloud's answer", Phase.UNSURE)
-        row.deadline_at = row.state_since + claim.settings.max_node_deletion_time
+        row.deadline_at = max(row.state_since, row.pause_ended_at or 0) + claim.settings.max_node_deletion_time
         row.batch_id, row.calls, row.next_step_at = batch.id, row.calls + 1, claim_ends
         tx.session.add(BatchMember(batch_id=batch.id, deletion_id=row.id, outcome=CallOutcome.UNKNOWN))
     return batch
