@@ -57,7 +57,7 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
         record = actions.pause(tx, by, scale_up_too=True, action="stand-down")
         actions.withdraw_requests(tx, by)
         _cancel_all(tx, by)
-        dry_run.end_unless_running(tx)
+        has_dry_run_rows = dry_run.end_unless_running(tx)
         # A soft taint that a worker is setting right now can take effect until its claim ends.
         quiet_at = tx.now + (claims.CLAIM_SECONDS if loops.leased(tx) else 0)
         loop = tx.session.get(Loop, Mode.LIVE) or tx.session.get(Loop, Mode.DRY_RUN)
@@ -69,6 +69,11 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
     except EbbtideError as error:
         _record_result(database, record, f"it could not finish: {error}")
         raise EbbtideError(f"work is not settled yet, so stand down again: {error}") from error
+    while has_dry_run_rows:
+        # SQLite's waiting writers only poll, so the lock has to stay free for a while if they are to get it.
+        time.sleep(_POLL_SECONDS)
+        with database.write() as tx:
+            has_dry_run_rows = dry_run.end_unless_running(tx)
     _record_result(database, record, f"left {', '.join(each.subject for each in left) or 'nothing'}")
     return left
 

@@ -25,17 +25,22 @@ def record(
     dry_run_evictions.follow_rebalancing(tx, rebalancing, pods, groups, settings)
 
 
-def end_unless_running(tx: Transaction) -> None:
-    """Closes the rows that a dry run left open. One that was killed counts as running until its lease runs out."""
+def end_unless_running(tx: Transaction) -> bool:
+    """Closes the rows that a dry run left open. One that was killed counts as running until its lease runs out.
+
+    Returns whether they were too many for one transaction, so that it has to be called again.
+    """
     if loops.leased(tx, Mode.DRY_RUN):
-        return
+        return False
     # A later dry run must not record again the nodes that go until then.
     known_nodes.forget(tx, Mode.DRY_RUN)
-    dry_run_evictions.drop_all(tx, _ENDED)
+    if dry_run_evictions.drop_some(tx, _ENDED):
+        return True
     for deletion in deletions.open_rows(tx, dry_run=True):
         deletions.move(tx, deletion, State.ABORTED, _ENDED)
     for scale_up in scale_ups.open_rows(tx, dry_run=True):
         scale_ups.move(tx, scale_up, ScaleUpState.ABORTED, _ENDED)
+    return False
 
 
 def _record_deletions(tx: Transaction, plan: Plan, pods: Sequence[Pod], settings: Settings) -> None:
@@ -49,8 +54,10 @@ def _record_deletions(tx: Transaction, plan: Plan, pods: Sequence[Pod], settings
     for row, verdict in drains:
         if row.reason != verdict.disruption or row.moves.keys() != {pod.uid for pod, _ in verdict.moves}:
             store_plan.describe_deletion(row, verdict)
-    dry_run_evictions.follow_drains(tx, drains, pods, settings)
+    closing = dry_run_evictions.follow_drains(tx, drains, pods, settings)
     for uid, row in rows.items():
+        if row.id in closing:
+            continue
         if uid not in verdicts:
             deletions.move(tx, row, State.VANISHED, "somebody else removed the node")
             continue

@@ -21,6 +21,8 @@ from workers.scale_down.drain.evictions import is_evictable_daemon
 
 Rows = Sequence[Row[*tuple[Any, ...]]]
 
+# A large plan has tens of thousands, and other writers wait for this transaction: a lease would lapse meanwhile.
+_ROWS_A_TURN = 2000
 _COLUMNS = select(Eviction.id, Eviction.deletion_id, Eviction.pod_uid)
 _OPEN_DELETIONS = select(Deletion.id).where(Deletion.finished_at.is_(None), Deletion.dry_run)
 _PLANNED = _COLUMNS.where(Eviction.state == EvictionState.PLANNED, Eviction.dry_run)
@@ -30,19 +32,25 @@ _OF_REBALANCING = _PLANNED.where(Eviction.deletion_id.is_(None))
 
 def follow_drains(
     tx: Transaction, drains: Sequence[tuple[Deletion, Verdict]], pods: Sequence[Pod], settings: Settings
-) -> None:
-    """Call it before any deletion ends: those that are open and not in `drains` have their evictions closed."""
+) -> set[int]:
+    """Closes the evictions of the open deletions that are not in `drains`, so call it before those end.
+
+    Returns the IDs of the deletions that must stay open, because a later loop has more of their evictions to close.
+    """
     rows = tx.session.execute(_OF_DRAINS).all()
     daemons: dict[str, list[Pod]] = defaultdict(list)
     for pod in (pod for pod in pods if pod.shape.is_daemon) if drains else ():
         daemons[pod.node_name].append(pod)
-    recorded, wanted = {(row.deletion_id, row.pod_uid) for row in rows}, set()
+    recorded, wanted, added = {(row.deletion_id, row.pod_uid) for row in rows}, set(), 0
     for deletion, verdict in drains:
         for pod, reason in _would_evict(deletion, verdict, daemons[deletion.node_name], settings):
             wanted.add(key := (deletion.id, pod.uid))
-            if key not in recorded:
+            if key not in recorded and added < _ROWS_A_TURN:
                 tx.session.add(_describe(tx, deletion, verdict, pod, reason, settings))
-    _close_unwanted(tx, [row for row in rows if (row.deletion_id, row.pod_uid) not in wanted], pods)
+                added += 1
+    unwanted = [row for row in rows if (row.deletion_id, row.pod_uid) not in wanted]
+    _close_unwanted(tx, unwanted[:_ROWS_A_TURN], pods)
+    return {row.deletion_id for row in unwanted[_ROWS_A_TURN:]}
 
 
 def follow_rebalancing(
@@ -62,9 +70,11 @@ def follow_rebalancing(
         _close_unwanted(tx, [row for row in rows if row.pod_uid not in wanted], pods)
 
 
-def drop_all(tx: Transaction, why: str) -> None:
-    for query in (_OF_DRAINS, _OF_REBALANCING):
-        _close(tx, tx.session.execute(query).all(), EvictionState.DROPPED, why)
+def drop_some(tx: Transaction, why: str) -> bool:
+    """Returns whether any are left for another transaction."""
+    rows = [row for query in (_OF_DRAINS, _OF_REBALANCING) for row in tx.session.execute(query.limit(_ROWS_A_TURN + 1))]
+    _close(tx, rows[:_ROWS_A_TURN], EvictionState.DROPPED, why)
+    return len(rows) > _ROWS_A_TURN
 
 
 def _would_evict(

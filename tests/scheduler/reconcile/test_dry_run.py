@@ -11,12 +11,13 @@ from ebbtide.cluster import keys
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.results import RebalanceEviction
 from ebbtide.settings import Settings
-from models import counts, loops
+from models import actions, counts, loops
 from models.states import Mode
 from models.tables import Deletion, Eviction
 from scheduler.observability import row_events
-from scheduler.reconcile import dry_run, replacement_pods
+from scheduler.reconcile import dry_run, dry_run_evictions, replacement_pods
 from scheduler.reconcile.read_in_flight import read_in_flight
+from scheduler.stand_down import stand_down
 from tests.planner.manifests import TERMINATING, annotated, deployment, haven, live, node, pod, replica_set, snapshot_of
 from tests.support import rows
 from workers.engine import claims, sweeper
@@ -158,3 +159,49 @@ def test_the_rows_are_closed_once_the_lease_has_ended_and_only_then_pruned(datab
     assert [(row.state, row.error) for row in stored(database)] == [("dropped", "the dry run ended")] * 3
     ebbtide("db", "prune", "--before=1h")
     assert stored(database) == stored(database, Deletion) == []
+
+
+@pytest.fixture
+def two_at_a_time(monkeypatch):
+    monkeypatch.setattr(dry_run_evictions, "_ROWS_A_TURN", 2)
+    return [haven(cpu="64"), node("a"), *(pod(f"web-{number}", "a", "100m") for number in range(5))]
+
+
+def progress(database):
+    """How many evictions are planned, and the state of their deletion."""
+    [deletion] = stored(database, Deletion)
+    return sum(row.state == "planned" for row in stored(database)), deletion.state
+
+
+def test_a_large_plan_is_recorded_and_closed_over_several_loops(database, two_at_a_time):
+    seen = []
+    for items in [two_at_a_time] * 4 + [[haven()]] * 3:
+        loop(database, items)
+        seen.append(progress(database))
+
+    assert seen == [*((count, "planned") for count in (2, 4, 5, 5, 3, 1)), (0, "vanished")]
+    assert len(stored(database)) == 5
+
+
+def test_a_live_loop_closes_the_rows_of_a_large_dry_run_a_few_at_a_time(database, two_at_a_time):
+    for _ in range(3):
+        loop(database, two_at_a_time)
+
+    seen = []
+    for _ in range(3):
+        with database.write() as tx:
+            has_more = dry_run.end_unless_running(tx)
+        seen.append((*progress(database), has_more))
+
+    assert seen == [(3, "planned", True), (1, "planned", True), (0, "aborted", False)]
+
+
+def test_stand_down_closes_every_row_of_a_large_dry_run(database, database_url, world, no_messages, two_at_a_time):
+    for _ in range(3):
+        loop(database, two_at_a_time)
+    where = {"kubeconfig": str(world.plane.kubeconfig), "cloud_config": str(world.cloud_config)}
+    settings = Settings(**where, database_url=database_url, cloud_provider="externalgrpc")
+
+    assert stand_down(database, settings, actions.Signature("ada"), 60) == []
+
+    assert progress(database) == (0, "aborted")
