@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from sqlalchemy import Row, select
@@ -22,8 +22,8 @@ _DELETIONS = select(
 )
 
 
-class KnownNode(NamedTuple):
-    """It is stored as a JSON array, so a new field comes last and has a default."""
+class KnownNode(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """It is stored as a JSON array, so a new field comes last and has a default. An older release skips it."""
 
     name: str
     group: str

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from ebbtide.cluster.client import ApiError
 from ebbtide.cluster.objects import Node
 from ebbtide.windows import stamp
@@ -72,5 +74,5 @@ class RemovedNodes:
                 what = "replaced" if node.name in names else "removed"
                 deletions.record_external(tx, row, f"somebody else {what} the node")
             elif all(each.finished_at is None for each in explained[uid]):
-                undecided[uid] = node._replace(last_seen=last_seen)
+                undecided[uid] = replace(node, last_seen=last_seen)
         return undecided
