@@ -9,6 +9,7 @@ from celery.exceptions import Retry
 from celery.worker.request import Request
 
 from ebbtide.logs import one_line
+from ebbtide.settings.locations import redacted
 from models import journal
 from models.journal import Entry, Kind
 
@@ -85,7 +86,8 @@ def _without_repetitions(entries: Sequence[Entry]) -> list[Entry]:
 
 def _phrase(kind: Kind, verb: str, detail: str, names: list[str], *, is_alone: bool) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    named, detail = ", ".join(names[:_NAMES_SHOWN]) + more, detail[:_LONGEST_DETAIL]
+    # Passwords go first, since one that is cut in two is no longer recognized.
+    named, detail = ", ".join(names[:_NAMES_SHOWN]) + more, redacted(detail)[:_LONGEST_DETAIL]
     if kind is Kind.EVICTION:
         named = f"{len(names)} pod{'s' * (len(names) > 1)}"
     elif kind is Kind.WAIT:

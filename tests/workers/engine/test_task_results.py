@@ -40,8 +40,9 @@ def test_a_journal_is_summed_up_in_one_line(entries, line):
     assert summary(entries) == line
 
 
-def test_a_password_in_an_error_is_not_shown():
-    assert "hunter2" not in summary([error("", "cannot reach redis://:hunter2@redis:6379/0")])
+@pytest.mark.parametrize("before", ["cannot reach ", "x" * 985], ids=["whole", "cut within the password"])
+def test_a_password_in_an_error_is_not_shown(before):
+    assert "hunt" not in summary([error("", f"{before}redis://:hunter2@redis:6379/0")])
 
 
 @pytest.mark.parametrize(
