@@ -71,7 +71,8 @@ def _end(
     if row.state is EvictionState.REFUSED and not row.pdb:
         journal.add(Kind.FAILURE, name=row.node_name, detail=f"{name_of(row)}: {row.error}", tx=tx)
     elif row.state is not EvictionState.EVICTED:
-        journal.add(Kind.ACTION, "did not evict", name_of(row), row.error or "the plan is out of date", tx=tx)
+        why = row.error or ("ebbtide was paused" if tx.installation.paused else "the plan is out of date")
+        journal.add(Kind.ACTION, "did not evict", name_of(row), why, tx=tx)
 
 
 def _retry(tx: Transaction, row: Eviction, error: Exception) -> None:

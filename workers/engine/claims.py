@@ -180,12 +180,14 @@ class Claim(Generic[R]):
         if not isinstance(error, EbbtideError | NotSent):
             log.error("unexpected error", exc_info=error, extra={"group": self.group_id})
         change = _again_soon if isinstance(error, NotSent) else lambda tx, new: self._on_error(tx, new, error)
-        if isinstance(error, NotSent):
-            journal.add(Kind.ACTION, "sent nothing more", detail=str(error))
         for row in rows:
             self.then(row, change)
-            if not isinstance(error, NotSent):
-                journal.add(Kind.ERROR, name=name_of(row), detail=str(error) or type(error).__name__)
+        if isinstance(error, NotSent):
+            journal.add(Kind.ACTION, "sent nothing more", detail=str(error))
+            return
+        # A step may have decided all its rows before the error came.
+        for name in [name_of(row) for row in rows] or [""]:
+            journal.add(Kind.ERROR, name=name, detail=str(error) or type(error).__name__)
 
     def _has_lock(self, tx: Transaction, group: NodeGroup) -> bool:
         return group.lock_token == self._token and group.lock_expires_at > tx.now
