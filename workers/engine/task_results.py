@@ -102,6 +102,8 @@ class ShownUnlessIdle(Request):  # type: ignore[misc]
         is_idle = type in ("task-started", "task-revoked") or fields.get("result") == NOTHING_TO_DO
         if is_idle or not (self.eventer and self.eventer.enabled):
             return
-        self.eventer.send("task-received", uuid=self.id, name=self.name, args=self.argsrepr, kwargs=self.kwargsrepr)
-        self.eventer.send("task-started", uuid=self.id)
+        # Dated at its start, it is listed before the steps that it sent.
+        began = {"uuid": self.id, "timestamp": self.time_start}
+        self.eventer.send("task-received", name=self.name, args=self.argsrepr, kwargs=self.kwargsrepr, **began)
+        self.eventer.send("task-started", **began)
         self.eventer.send(type, uuid=self.id, **fields)

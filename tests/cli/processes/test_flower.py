@@ -68,8 +68,10 @@ def test_flower_names_nodes_and_groups_behind_its_login_and_changes_nothing(worl
 
     [node] = world.group("spare", 1)
 
-    assert flower.await_task("loop", "SUCCESS", f"^planned the deletion of {node}$")
-    assert flower.await_task("taint", "SUCCESS", f"^tainted {node}; waiting")["args"] == f"group spare: {node}"
+    planned = flower.await_task("loop", "SUCCESS", f"^planned the deletion of {node}$")
+    tainted = flower.await_task("taint", "SUCCESS", f"^tainted {node}; waiting")
+    assert tainted["args"] == f"group spare: {node}"
+    assert planned["received"] < tainted["received"]
     assert 'data-column="result"' in flower.ask("GET", "/tasks").data.decode()
     assert urllib3.request("GET", f"{flower.url}/api/tasks").status == 401
     workers = world.until(lambda: flower.ask("GET", "/api/workers?refresh=1").json(), "the workers' details")
