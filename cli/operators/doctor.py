@@ -139,10 +139,7 @@ class Checkup:
         yield Finding(Status.OK, f"{locations.redacted(url)} answers")
 
     def _cluster(self) -> Iterator[Finding]:
-        settings, loops_own = self._settings, stored.kubeconfig(self._loop.row.policy) if self._loop else ""
-        if not (settings.kubeconfig or os.environ.get("KUBECONFIG")) and os.access(loops_own, os.R_OK):
-            settings = dataclasses.replace(settings, kubeconfig=loops_own)
-        client = connect(settings)
+        client = connect(stored.with_kubeconfig(self._loop.row.policy if self._loop else {}, self._settings))
         # Every user may read this, so a missing permission is not mistaken for a missing cluster.
         answer = client.request("GET", "/version", timeout=_PROBE_SECONDS)
         try:

@@ -4,6 +4,7 @@ Of the local settings only paths are stored, under a key that workers ignore. UR
 """
 
 import dataclasses
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,9 +49,19 @@ def redis_folder(stored: Mapping[str, Any]) -> str | None:
     return folder
 
 
-def kubeconfig(stored: Mapping[str, Any]) -> str:
-    """The loop's --kubeconfig. `overlay` leaves it out, since whose cluster a command reads is its user's choice."""
-    return str(stored.get(_PATHS, {}).get("kubeconfig", ""))
+def with_kubeconfig(stored: Mapping[str, Any], own: Settings) -> Settings:
+    """Falls back on the loop's. `overlay` does not, since whose cluster a command reads is its user's choice."""
+    return own if os.environ.get("KUBECONFIG") else _with_file(stored, own, "kubeconfig")
+
+
+def with_cloud_config(stored: Mapping[str, Any], own: Settings) -> Settings:
+    return _with_file(stored, own, "cloud_config")
+
+
+def _with_file(stored: Mapping[str, Any], own: Settings, name: str) -> Settings:
+    """The loop's file, if `own` names none and the loop's can be read on this machine."""
+    path = stored.get(_PATHS, {}).get(name, "")
+    return own if getattr(own, name) or not os.access(path, os.R_OK) else dataclasses.replace(own, **{name: path})
 
 
 def overlay(stored: Mapping[str, Any], own: Settings, given: Collection[str]) -> tuple[Settings, list[Override]]:

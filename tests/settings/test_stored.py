@@ -61,3 +61,19 @@ def test_paths_are_stored_whole_and_urls_not_at_all():
 
     assert overlay(loop=written)[0].cloud_config == str(Path.cwd() / "cloud.yaml")
     assert "hunter2" not in json.dumps(stored.to_store(LOOP))
+
+
+def test_the_loops_files_are_used_only_if_none_is_named_and_they_can_be_read_here(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    (file := tmp_path / "file").touch()
+    here = stored.to_store(Settings(kubeconfig=str(file), cloud_config=str(file)))
+
+    def files(loop, own):
+        settings = stored.with_cloud_config(loop, stored.with_kubeconfig(loop, own))
+        return settings.kubeconfig, settings.cloud_config
+
+    assert files(here, Settings()) == (str(file), str(file))
+    assert files(here, Settings(kubeconfig="mine", cloud_config="too")) == ("mine", "too")
+    assert files(stored.to_store(LOOP), Settings()) == files(LOOP.policy(), Settings()) == ("", "")
+    monkeypatch.setenv("KUBECONFIG", "mine")
+    assert files(here, Settings()) == ("", str(file))

@@ -9,9 +9,9 @@ from tests.system.scenes import NO_SECOND_TRY, annotate, await_rows, marks_on, s
 SLOW_TO_STOP = only_in("spare", "a", terminationGracePeriodSeconds=600)
 
 
-def stand_down(world, installation, *options, status=0):
+def stand_down(installation, *options, status=0):
     """Without the provider's flags, which come from what the loop stored."""
-    words = ["stand-down", "--by=ada", f"--cloud-config={world.cloud_config}", "-o", "json", *options]
+    words = ["stand-down", "--by=ada", "-o", "json", *options]
     done = installation.command(*words, check=False)
     assert done.returncode == status, done.stdout + done.stderr
     return {each["subject"]: each["why"] for each in json.loads(done.stdout)["left"]}
@@ -39,7 +39,7 @@ def test_beside_a_running_installation_it_clears_every_mark_and_they_stay_away(w
         ebbtide("remove", node)
     world.until(lambda: len(world.referee.evictions) == 2, "the evictions")
 
-    assert stand_down(world, installation) == {}
+    assert stand_down(installation) == {}
 
     world.group("empty", 0, template=True, cpu=128, memory_gib=512)
     world.app("huge", 1, pod_spec(100_000))
@@ -71,13 +71,13 @@ def test_with_everything_stopped_it_settles_the_work_but_untaints_no_dying_node(
         world.patch_node(node, {"metadata": {"annotations": {keys.OWN_MARKS: "cordon,hard-taint"}}, "spec": tainted})
     world.cloud.remove_by_someone_else(doomed)
 
-    left = stand_down(world, installation, "--timeout=1s", status=1)
+    left = stand_down(installation, "--timeout=1s", status=1)
 
     assert "is deleting" in left[f"node {dying}"]
     assert marks_on(world, dying) == {"taint", "cordon", "label"}
     world.cloud.let_go(dying)
     kept = "keeps its marks (cordon, hard-taint), as its instance is going or gone"
-    assert stand_down(world, installation) == {f"node {doomed}": kept}
+    assert stand_down(installation) == {f"node {doomed}": kept}
     assert installation.states() == {draining: "aborted", dying: "deleted"}
     assert (marked(world), marks_on(world, forgotten), world.cloud.deleted) == ([doomed], set(), [dying])
     status = ebbtide.json("status")
