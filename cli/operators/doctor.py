@@ -33,6 +33,10 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PROBE_SECONDS = 10.0
 _NO_CLUSTER = Finding(Status.SKIPPED, "the cluster cannot be reached")
 _DURING_A_DRY_RUN = "leave it as it is for now, since a dry run acts on nothing; `doctor --dry-run=false` has the fix"
+# A loop that stands by stores nothing, so after the switch from a dry run the basis is still that dry run.
+_AFTER_A_DRY_RUN = "the dry run has stopped; if ebbtide is to act now, `doctor --dry-run=false` has the fix"
+_AT_THE_SWITCH = "when ebbtide takes over, and not during its dry run"
+_PROVIDER_FLAGS = {"cloud_provider", "cloud_config", "nodes", "node_group_auto_discovery"}
 _STYLES = {Status.OK: "green", Status.NOTE: "yellow", Status.PROBLEM: "bold red", Status.SKIPPED: "dim"}
 
 add_arguments = options.add_output
@@ -70,6 +74,7 @@ class Checkup:
         self._nodes: list[Node] | None = None
         self._loop: StoredLoop | None = None
         self._own_holder, self._known_cluster = "", ""
+        self._is_unused, self._only_dry_run_runs = False, False
 
     def run(self) -> list[tuple[str, Finding]]:
         checks: dict[str, tuple[Callable[[], Iterator[Finding]], str]] = {
@@ -99,6 +104,7 @@ class Checkup:
             running = loops.leased(tx) or loops.leased(tx, Mode.DRY_RUN)
             paused = tx.installation.paused and actions.what_is_paused(tx)
             self._loop = stored_loop.read(tx, self._settings, self._given)
+        self._is_unused, self._only_dry_run_runs = self._loop is None, bool(running and running.mode is Mode.DRY_RUN)
         yield Finding(Status.OK, f"{database.name} is up to date, and {'a' if running else 'no'} loop is running")
         if running and running.error:
             yield Finding(Status.PROBLEM, f"the loop's last pass failed: {running.error}", "see the loop's log")
@@ -174,6 +180,10 @@ class Checkup:
             yield Finding(Status.OK, f"all {len(needed)} are granted")
 
     def _cloud(self) -> Iterator[Finding]:
+        if self._is_unused and _PROVIDER_FLAGS.isdisjoint(self._given):
+            detail = "no loop has stored its flags yet; one that stands by for the Lease does not"
+            yield Finding(Status.SKIPPED, detail, "give --cloud-provider and its flags")
+            return
         if self._loop and (skipped := self._no_cloud_config(self._loop)):
             yield skipped
             if report := self._loop.report:
@@ -214,9 +224,16 @@ class Checkup:
         else:
             found.append(Finding(Status.SKIPPED, "the cloud cannot be read"))
         for finding in found or [Finding(Status.OK, "nothing else is seen to scale these groups")]:
-            # A dry run is meant to run beside another autoscaler. Stopping that would leave nobody acting.
-            is_expected = settings.dry_run and finding.status is Status.PROBLEM
-            yield Finding(Status.NOTE, finding.detail, _DURING_A_DRY_RUN) if is_expected else finding
+            yield self._beside_a_dry_run(finding) if finding.status is Status.PROBLEM else finding
+
+    def _beside_a_dry_run(self, rival: Finding) -> Finding:
+        """A dry run is meant to run beside another autoscaler. Stopping that would leave nobody acting."""
+        if self._settings.dry_run:
+            is_meant = self._only_dry_run_runs or "dry_run" in self._given
+            return Finding(Status.NOTE, rival.detail, _DURING_A_DRY_RUN if is_meant else _AFTER_A_DRY_RUN)
+        if self._only_dry_run_runs and rival.fix:
+            return dataclasses.replace(rival, fix=f"{_AT_THE_SWITCH}: {rival.fix}")
+        return rival
 
 
 def _findings(check: Callable[[], Iterator[Finding]], fix: str) -> Iterator[Finding]:

@@ -100,7 +100,8 @@ def test_a_dry_run_is_the_basis_and_doctor_leaves_the_acting_autoscaler_alone(wo
 
     assert (removed(plan), plan["basis"]["loop"]["dry_run"]) == (planned, True)
     assert re.search(r"rivals +note .*\n +fix: +leave it as it is", ask("doctor").out)
-    assert re.search(r"rivals +problem .*\n +fix: +stop that", ask("doctor", "--dry-run=false", status=1).out)
+    switching = ask("doctor", "--dry-run=false", status=1).out
+    assert re.search(r"rivals +problem .*\n +fix: +when ebbtide takes over, and not during its dry run", switching)
 
 
 def store_first_releases_loop(tx, world, cluster):

@@ -110,6 +110,25 @@ def test_what_only_the_loop_can_reach_is_skipped_and_not_called_broken(world, da
     assert checks_that_are("skipped") == ["redis", "provider", "rivals"]
 
 
+def test_beside_a_loop_that_stands_by_the_lease_is_named_and_no_flag_is_guessed(world, database, ebbtide):
+    world.group("a", 1)
+    hold_lease(world, "rival-0")
+
+    def found(*flags, status):
+        checks = ebbtide.json("doctor", f"--kubeconfig={world.plane.kubeconfig}", *flags, status=status)["checks"]
+        raised = [each for each in checks if each["status"] in ("note", "problem")]
+        return [(each["check"], each["fix"].partition(";")[0]) for each in raised]
+
+    assert found(status=1) == [("rivals", "stop that autoscaler")]
+
+    dry_run = Settings(cloud_provider="externalgrpc", cloud_config=str(world.cloud_config), dry_run=True)
+    with database.write() as tx:
+        loops.hold_lease(tx, "dry", world.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"], dry_run, 0)
+
+    assert found(status=0) == [("rivals", "the dry run has stopped")]
+    assert found("--dry-run=false", status=1) == [("rivals", "stop that autoscaler")]
+
+
 def test_an_instance_that_holds_a_place_without_running_is_noted(world, ebbtide):
     world.group("a", 1)
     world.cloud.groups["a"].launch = Launch.OUT_OF_STOCK
