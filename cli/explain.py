@@ -2,7 +2,7 @@
 
 import argparse
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from cli import output, plan_json, plan_preview
 from cli.output import Screen, Styled, counted
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     with plan_preview.read_inputs(arguments, settings) as (inputs, installation):
-        name = _resolve(arguments.name, inputs.snapshot)
+        name = _resolve(arguments.name, inputs.snapshot, installation.saw_go if installation else lambda _: False)
         node = next((node for node in inputs.snapshot.nodes if node.name == name), None)
         record = installation.record_of(node) if installation and node else None
     plan = plan_preview.make_preview(inputs, explain=name)
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         return 0
     screen = Screen()
     if verdict := next((verdict for verdict in plan.verdicts if verdict.node.name == name), None):
-        _explain_node(screen, inputs, plan, verdict)
+        _explain_node(screen, inputs, plan, verdict, record.steering if record else "")
     else:
         _explain_pod(screen, inputs, plan, name)
     if record:
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
-def _resolve(name: str, snapshot: Snapshot) -> str:
+def _resolve(name: str, snapshot: Snapshot, saw_go: Callable[[str], bool]) -> str:
     """The name of a node, or the key of a pod that has none. A pod that has a node stands for that node."""
     nodes = [node.name for node in snapshot.nodes]
     pods = {pod.key: pod for pod in snapshot.pods}
@@ -57,6 +57,9 @@ def _resolve(name: str, snapshot: Snapshot) -> str:
     # `kubectl get nodes -o name` puts that in front.
     if (bare := name.removeprefix("node/")) in nodes:
         return bare
+    # Every node's name is ASCII, and a database can't be asked about bytes that are no text.
+    if bare.isascii() and saw_go(bare):
+        raise EbbtideError(f"node {bare} is gone; `ebbtide history --node {bare}` says why")
     close = [key for key, pod in pods.items() if pod.name == name.rpartition("/")[2]]
     candidates = [key for key, pod in pods.items() if not pod.node_name] if "/" in bare else nodes
     close = close or difflib.get_close_matches(bare[:300], candidates, n=1)
@@ -64,17 +67,17 @@ def _resolve(name: str, snapshot: Snapshot) -> str:
     raise EbbtideError(f"there is no {'pod' if '/' in bare else 'node'} {bare}{hint}")
 
 
-def _explain_node(screen: Screen, inputs: Inputs, plan: Plan, verdict: Verdict) -> None:
+def _explain_node(screen: Screen, inputs: Inputs, plan: Plan, verdict: Verdict, steering: str) -> None:
     name, group = verdict.node.name, inputs.node_groups.by_id.get(verdict.group)
     screen.line(Styled(f"Node {name} ", "bold"), _outcome(verdict, plan))
     pods = [pod for pod in inputs.snapshot.pods if pod.node_name == name and not pod.finished]
     facts = [["Group", _group(group)], ["Utilization", screen.bar(verdict.utilization)]]
     screen.table([], [*facts, ["Pods", _count(pods)]], indent=2)
-    _show_reasons(screen, "Why", verdict.reasons, inputs.settings, group)
+    _show_reasons(screen, "Why", verdict.reasons, inputs.settings, group, steering)
     impacts = [each for each in plan.impacts if name in each.nodes]
     rows = [[each.reason.code, f"{each.reason.message}. {each.prevention}"] for each in impacts]
     screen.section("What that would mean for its workloads", [], rows)
-    _show_pods(screen, verdict, pods)
+    _show_pods(screen, plan, verdict, pods)
     going = [other for other in plan.verdicts if other.unneeded]
     arriving = [[pod.key, other.node.name] for other in going for pod, to in other.moves if to == name]
     screen.section(f"It would take {counted(len(arriving), 'pod')} from nodes that go", ["pod", "from"], arriving)
@@ -101,7 +104,7 @@ def _group(group: Group | None) -> str:
 
 
 def _show_reasons(
-    screen: Screen, title: str, reasons: Iterable[Reason], settings: Settings, group: Group | None
+    screen: Screen, title: str, reasons: Iterable[Reason], settings: Settings, group: Group | None, steering: str = ""
 ) -> None:
     messages: dict[Code, list[str]] = {}
     for reason in reasons:
@@ -111,15 +114,19 @@ def _show_reasons(
     for code, lines in messages.items():
         screen.line(Styled(code, "yellow"), indent=2)
         screen.table([], [["-", line] for line in lines], indent=4)
-        if change := advice(code, settings, group):
+        # The planner's advice is to wait or to lift the taint, which suits only another autoscaler's deletion.
+        if change := (code is Code.BEING_DELETED and steering) or advice(code, settings, group):
             screen.table([], [[Styled("To change it:", "dim"), change]], indent=4)
 
 
-def _show_pods(screen: Screen, verdict: Verdict, pods: Sequence[Pod]) -> None:
+def _show_pods(screen: Screen, plan: Plan, verdict: Verdict, pods: Sequence[Pod]) -> None:
     if not (pods and verdict.group):
         return
     destinations = {pod.key: to for pod, to in verdict.moves}
-    screen.heading("Where its pods would go" if verdict.unneeded else "Where its pods would go, if it went")
+    if is_leaving(verdict, plan):
+        screen.heading("Pods that are still on it")
+    else:
+        screen.heading("Where its pods would go" if verdict.unneeded else "Where its pods would go, if it went")
     rows = [[pod.key, destinations.get(pod.key) or Styled(_fate(pod, verdict), "dim")] for pod in pods]
     screen.table(["pod", "to"], rows, indent=2)
 

@@ -19,9 +19,10 @@ from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_status import is_ready
 from ebbtide.providers.base import instance_key
 from ebbtide.settings import Settings, stored
-from models import actions, loops
+from models import actions, loops, timeline
 from models.database import Database
 from models.loop_setup import LoopSetup
+from models.states import State
 from models.tables import NodeGroup
 from scheduler.reconcile.read_in_flight import read_bought, read_in_flight, read_scaled_up_for
 
@@ -69,6 +70,10 @@ class Installation:
     def record_of(self, node: Node) -> NodeRecord | None:
         with self._database.read() as tx:
             return node_record.read(tx, self._loop, node)
+
+    def saw_go(self, node_name: str) -> bool:
+        with self._database.read() as tx:
+            return any(row.state in (State.DELETED, State.VANISHED) for row in timeline.attempts(tx, node_name))
 
     def _node_groups(self, loop: StoredLoop, snapshot: Snapshot, labels: Sequence[str]) -> tuple[NodeGroups, list[str]]:
         if loop.report is None:

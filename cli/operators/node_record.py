@@ -10,6 +10,7 @@ from ebbtide.cluster.objects import Node
 from models import timeline
 from models.database import Transaction
 from models.report import NodeReport, Report
+from models.states import CANCELLABLE
 from models.tables import Deletion
 
 
@@ -22,6 +23,15 @@ class NodeRecord:
     # What started the scale-down cooldown, and when it ends.
     cooldown: tuple[str, float] | None
     attempts: list[Deletion]
+
+    @property
+    def steering(self) -> str:
+        """What an operator can do about ebbtide's own deletion of the node. Empty if none is under way."""
+        for row in self.attempts:
+            if row.finished_at is None and not row.dry_run:
+                keep = f"`ebbtide cancel {row.node_name}` keeps the node. " if row.state in CANCELLABLE else ""
+                return f"{keep}`ebbtide show {row.id}` says what its deletion waits for."
+        return ""
 
     def as_json(self) -> dict[str, object]:
         report = self.report

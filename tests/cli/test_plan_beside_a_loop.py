@@ -126,6 +126,7 @@ def test_what_the_first_release_stored_is_a_basis_and_its_age_is_told(world, dat
 
 def test_a_deletion_under_way_is_shown_as_that_and_not_promised_again(world, database, ask):
     world.group("a", 1)
+    world.daemonset("logs")
     with rows.ago(database, 0) as tx:
         store_first_releases_loop(tx, world, cluster_uid(world))
         rows.deletion(tx, "a-0", "planned").node_uid = world.nodes["a-0"]["metadata"]["uid"]
@@ -135,7 +136,19 @@ def test_a_deletion_under_way_is_shown_as_that_and_not_promised_again(world, dat
     assert (removed(plan), codes(plan["nodes"][0])) == (set(), ["CurrentlyBeingDeleted"])
     assert [(each["leaving"], each["remove"], each["after"]) for each in plan["groups"]] == [(1, 0, 0)]
     assert re.search(r"a-0 .* leaving ", ask("plan").out)
-    assert ask("explain", "a-0").out.startswith("Node a-0 is being removed")
+    explained = ask("explain", "a-0").out
+    assert explained.startswith("Node a-0 is being removed") and "Pods that are still on it" in explained
+    assert "`ebbtide cancel a-0` keeps the node" in explained and "remove the taint" not in explained
+
+
+def test_a_node_that_has_gone_is_not_taken_for_a_typo(world, database, ask):
+    world.group("a", 1)
+    with rows.ago(database, 0) as tx:
+        store_first_releases_loop(tx, world, cluster_uid(world))
+        rows.deletion(tx, "a-1", "deleted")
+
+    assert "node a-1 is gone; `ebbtide history --node a-1` says why" in ask("explain", "node/a-1", status=1).err
+    assert "did you mean a-0?" in ask("explain", "a-2", status=1).err
 
 
 def test_another_clusters_database_is_no_basis(world, database, ask):
