@@ -194,6 +194,15 @@ def test_all_refused_values_are_named_at_once_and_none_is_shown(release):
     assert MARK not in str(refusal.value)
 
 
+def test_roles_that_the_chart_does_not_write_are_not_refused_for_their_scope(release):
+    assert release(rbac={"create": False, "clusterScoped": False}).without_effect() == {"rbac.clusterScoped"}
+
+
+def test_a_budget_of_zero_available_is_honoured(release):
+    [budget] = release(podDisruptionBudget={"minAvailable": 0}).of("PodDisruptionBudget")
+    assert budget["spec"]["minAvailable"] == 0 and "maxUnavailable" not in budget["spec"]
+
+
 def test_cluster_autoscalers_defaults_give_the_same_ebbtide_but_for_its_flags_and_priority(release):
     theirs, ours = release(**nested(DEFAULTS)), release()
     assert theirs.without_effect() == {"image.repository", "image.tag"}

@@ -11,12 +11,14 @@ refused:
   - keys: {extraVolumeSecrets: {}, clusterAPIKubeconfigSecret: "", clusterAPIMode: incluster-incluster}
     why: mount files with extraVolumes and extraVolumeMounts, and name them in cloudConfigPath or extraArgs.kubeconfig
   - keys: {rbac.clusterScoped: true}
-    why: ebbtide reads nodes and pods in the whole cluster. To write its roles yourself, set rbac.create to false instead
+    why: ebbtide reads nodes and pods in the whole cluster. To write its roles yourself, set rbac.create to false
 
 # These are listed in the notes of the release.
 withoutEffect:
   - keys: {awsAccessKeyID: "", awsSecretAccessKey: "", azureClientSecret: ""}
     why: it is read from the Secret in secretKeyRefNameOverride
+  - keys: {rbac.clusterScoped: true}
+    why: with rbac.create false the chart writes no roles. Yours must cover the whole cluster
   - keys: {replicaCount: 1}
     why: one loop runs, and its successor continues its work. workers.replicas sets the number of workers
   - keys: {deployment.selector: {}, podDisruptionBudget.selector: {}, service.selector: {}}

@@ -42,6 +42,7 @@ older chart. And `--set-string` gives numbers and booleans as text.
 {{/* Stops the install, naming every value that would do harm if it were passed on or dropped. */}}
 {{- define "ebbtide.refusals" -}}
 {{- $refused := include "ebbtide.otherValues" (list . "refused") | fromYaml }}
+{{- if not (include "ebbtide.on" .Values.rbac.create) }}{{ $_ := unset $refused "rbac.clusterScoped" }}{{ end }}
 {{- if not (has .Values.cloudProvider (list "aws" "azure" "clusterapi" "externalgrpc" "gce")) }}
 {{- $_ := set $refused "cloudProvider" (printf "%v is not supported; choose aws, azure, clusterapi, externalgrpc or gce" .Values.cloudProvider) }}
 {{- end }}

@@ -21,8 +21,9 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "ebbtide.metadataWith" (dict "root" . "component" "worker" "annotations" ($budget).annotations) | nindent 2 }}
 spec:
-  {{- with ($budget).minAvailable }}
-  minAvailable: {{ . }}
+  {{- $least := include "ebbtide.text" ($budget).minAvailable }}
+  {{- if and $least (not ($budget).maxUnavailable) }}
+  minAvailable: {{ $least }}
   {{- else }}
   maxUnavailable: {{ include "ebbtide.text" ($budget).maxUnavailable | default 1 }}
   {{- end }}
