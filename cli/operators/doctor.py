@@ -36,7 +36,8 @@ _DURING_A_DRY_RUN = "leave it as it is for now, since a dry run acts on nothing;
 # A loop that stands by stores nothing, so after the switch from a dry run the basis is still that dry run.
 _AFTER_A_DRY_RUN = "the dry run has stopped; if ebbtide is to act now, `doctor --dry-run=false` has the fix"
 _AT_THE_SWITCH = "when ebbtide takes over, and not during its dry run"
-_PROVIDER_FLAGS = {"cloud_provider", "cloud_config", "nodes", "node_group_auto_discovery"}
+# Not --cloud-config, which names no provider, and which the chart gives to every command in its pods.
+_PROVIDER_FLAGS = {"cloud_provider", "nodes", "node_group_auto_discovery"}
 _STYLES = {Status.OK: "green", Status.NOTE: "yellow", Status.PROBLEM: "bold red", Status.SKIPPED: "dim"}
 
 add_arguments = options.add_output

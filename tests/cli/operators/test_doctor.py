@@ -119,7 +119,7 @@ def test_beside_a_loop_that_stands_by_the_lease_is_named_and_no_flag_is_guessed(
         raised = [each for each in checks if each["status"] in ("note", "problem")]
         return [(each["check"], each["fix"].partition(";")[0]) for each in raised]
 
-    assert found(status=1) == [("rivals", "stop that autoscaler")]
+    assert found(f"--cloud-config={world.cloud_config}", status=1) == [("rivals", "stop that autoscaler")]
 
     dry_run = Settings(cloud_provider="externalgrpc", cloud_config=str(world.cloud_config), dry_run=True)
     with database.write() as tx:
