@@ -40,6 +40,14 @@ def test_a_pods_groups_are_ranked_by_what_a_person_can_do():
     assert plan.unhelped["shop/web-0"] is plan.unhelped["shop/web-1"]
 
 
+def test_a_full_group_that_the_pod_fits_comes_before_one_that_it_may_not():
+    scene = Scene(*waiting("web", 1)).group("a", offered=False, max_size=0).group("b", 1, max_size=1)
+
+    scene.plan()
+
+    assert list(scene.why("web-0").items()) == [("b", Code.GROUP_MAXIMUM), ("a", Code.GROUP_MAXIMUM)]
+
+
 def test_a_nodes_blockers_come_before_its_utilization():
     pinned = pod("web-1", "a", "3", meta=annotated("safe-to-evict", "false"))
 

@@ -214,7 +214,8 @@ class _NewNodes:
         reasons: dict[Run, dict[str, Reason]] = {run: {} for run in left}
         # By pod key: the reasons that name the pod's own claim.
         own: dict[str, dict[str, Reason]] = defaultdict(dict)
-        for group in self._groups if left else ():
+        # Those without a template come last: lifting a limit of theirs may not help, as the pod may not fit.
+        for group in sorted(self._groups, key=lambda group: group not in self._upcoming.templates) if left else ():
             objection = self._limits.objection(group)
             if group not in self._upcoming.templates:
                 what = "has never had a node to copy, and the cloud gives no template for it"
