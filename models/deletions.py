@@ -141,7 +141,7 @@ def wait(tx: Transaction, row: Deletion, seconds: float, what: str, phase: Phase
 def resume(tx: Transaction, row: Deletion) -> None:
     """Gives a node whose Jobs have ended its slots. The drain starts over, since the rest of its plan is new."""
     row.awaits_jobs, row.resumed_at = False, tx.now
-    note(tx, row, f"its Jobs have ended, and it has {len(row.moves)} pods to move")
+    note(tx, row, f"its Jobs have ended, and it has {len(row.moves)} pod(s) to move")
     wait(tx, row, 0, "the delay after the taint", Phase.DELAY)
     fence(row)
 

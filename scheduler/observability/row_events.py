@@ -55,7 +55,7 @@ def _about_node(tx: Transaction, change: DeletionEvent, row: Deletion) -> Iterat
     elif change.to_state is State.STUCK:
         yield Event(node, "ScaleDownFailed", f"{which} is stuck: {change.message}", change.at, warning=True)
     elif change.to_state is State.ROLLING_BACK and (change.ends_as or row.ends_as) is State.ABORTED:
-        yield Event(node, "ScaleDownCancelled", f"{which} was cancelled: {change.message}", change.at)
+        yield Event(node, "ScaleDownCancelled", f"{which} is rolled back: {change.message}", change.at)
     elif change.to_state is State.ROLLING_BACK or row.ends_as is State.ABORTED:
         # Either it is rolled back for a failure, or it was cancelled and then its rollback failed.
         yield Event(node, "ScaleDownFailed", f"{which} failed: {change.message}", change.at, warning=True)

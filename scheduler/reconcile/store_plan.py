@@ -84,7 +84,7 @@ def begin_deletion(
 
 def describe_deletion(row: Deletion, verdict: Verdict, request: OperatorAction | None = None) -> None:
     """Sets why the node was chosen, and what is to become of its pods."""
-    detail = f"{verdict.disruption}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pods to move"
+    detail = f"{verdict.disruption}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pod(s) to move"
     remarks = [
         f"requested by {request.actor}: {request.reason}" if request else detail,
         f"{Code.WAITING_FOR_JOBS}: {len(verdict.jobs)} pod(s) to finish first" if verdict.jobs else "",

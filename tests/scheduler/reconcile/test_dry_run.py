@@ -91,7 +91,7 @@ def test_the_rows_follow_the_plan_and_an_unchanged_plan_changes_none(database):
     loop(database, changed)
     assert states(database) == [("lab-0", "gone"), ("new-0", "planned"), ("newer-0", "planned"), ("web-0", "planned")]
     [deletion] = stored(database, Deletion)
-    assert (sorted(deletion.moves), "3 pods to move" in deletion.detail) == (["new-0", "newer-0", "web-0"], True)
+    assert (sorted(deletion.moves), "3 pod(s) to move" in deletion.detail) == (["new-0", "newer-0", "web-0"], True)
 
     loop(database, [*changed, pod("big-0", "a", "2")])
     assert [state for _, state in states(database)] == ["gone", "dropped", "dropped", "dropped"]
