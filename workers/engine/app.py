@@ -3,6 +3,7 @@
 Messages are hints. Each may be lost, doubled or late, because SQL holds the state and the sweeper sends again.
 """
 
+import logging
 import os
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from celery import Celery, signals
 from celery.app.amqp import AMQP
 from kombu import Queue
+from redis import RedisError
 
 from ebbtide import logs
 from ebbtide.settings.environment import from_environment
@@ -58,6 +60,16 @@ app.add_defaults(_configuration)
 @signals.setup_logging.connect  # type: ignore[untyped-decorator]
 def _log_as_ebbtide_does(**_: Any) -> None:
     logs.configure(from_environment(os.environ))
+
+
+def _without_redis_traceback(record: logging.LogRecord) -> bool:
+    """A message that can't be acknowledged because Redis is away at most comes twice, which is harmless."""
+    if record.exc_info and isinstance(record.exc_info[1], RedisError):
+        record.exc_info, record.levelno, record.levelname = None, logging.WARNING, "WARNING"
+    return True
+
+
+logging.getLogger("celery.worker.request").addFilter(_without_redis_traceback)
 
 
 @cache
