@@ -20,7 +20,7 @@ from ebbtide.errors import EbbtideError
 from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.providers.base import ProviderError
-from ebbtide.settings import Settings
+from ebbtide.settings import Settings, stored
 from models import actions, deletions, loops, scale_ups, timeline
 from models.database import Database, Transaction
 from models.states import CANCELLABLE, Mode, Phase, ScaleUpState, State
@@ -61,7 +61,9 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
         # A soft taint that a worker is setting right now can take effect until its claim ends.
         quiet_at = tx.now + (claims.CLAIM_SECONDS if loops.leased(tx) else 0)
         loop = tx.session.get(Loop, Mode.LIVE) or tx.session.get(Loop, Mode.DRY_RUN)
-    settings = settings.with_policy(loop.policy) if loop else settings
+    if loop:
+        settings = stored.with_cloud_config(loop.policy, stored.with_kubeconfig(loop.policy, settings))
+        settings = settings.with_policy(loop.policy)
     # Cluster Autoscaler's Lease is not needed to undo, and may have been handed back already.
     settings = dataclasses.replace(settings, leader_elect=False, dry_run=False)
     try:

@@ -6,9 +6,7 @@ from cli import output
 from cli.operators import options, steering, times
 from cli.operators.opening import open_database
 from cli.output import Screen, Styled
-from ebbtide.settings import Settings, stored
-from models.states import Mode
-from models.tables import Loop
+from ebbtide.settings import Settings
 from scheduler.stand_down import stand_down
 
 
@@ -21,10 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
     by = steering.signature(arguments, settings)
     with open_database(settings) as database:
-        with database.read() as tx:
-            loop = tx.session.get(Loop, Mode.LIVE) or tx.session.get(Loop, Mode.DRY_RUN)
-        if loop:
-            settings = stored.with_cloud_config(loop.policy, stored.with_kubeconfig(loop.policy, settings))
         left = stand_down(database, settings, by, arguments.timeout)
     is_settled = not any(each.needs_attention for each in left)
     if arguments.output == "json":
