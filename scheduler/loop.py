@@ -131,8 +131,6 @@ class Loop:
             if warning not in self._warnings:
                 log.warning("%s", warning)
         self._warnings = plan.warnings
-        for eviction in plan.rebalance_evictions if done.changed else ():
-            journal.add(Kind.EVICTION, "planned to rebalance", eviction.pod.key)
         if done.changed:
             self._want("the last loop changed something")
         if self._settings.frequent_loops_enabled and plan.due is not None and plan.due > inputs.at:

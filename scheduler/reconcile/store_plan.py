@@ -12,8 +12,9 @@ from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, RebalanceEviction, UnregisteredInstance, Verdict
 from ebbtide.providers.base import instance_key
 from ebbtide.settings import Settings
-from models import actions, deletions, evictions, known_nodes, scale_ups
+from models import actions, deletions, evictions, journal, known_nodes, scale_ups
 from models.database import Transaction
+from models.journal import Kind
 from models.states import CANCELLABLE, EvictionReason, State
 from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, OperatorAction
 from workers.engine import dispatch
@@ -64,7 +65,9 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
                 deletions.resume(tx, row)
         going = [each for each in plan.unregistered if each.disruption and instance_key(each.id) not in leaving]
         rows += [_begin_instance_deletion(tx, instance, settings) for instance in going]
-        rows += [begin_eviction(tx, eviction, groups, settings) for eviction in plan.rebalance_evictions]
+        for eviction in plan.rebalance_evictions:
+            rows.append(begin_eviction(tx, eviction, groups, settings))
+            journal.add(Kind.EVICTION, "planned to rebalance", eviction.pod.key, tx=tx)
     dispatch.enqueue(tx, rows)
     if requests:
         _answer_requests(tx, requests, plan)

@@ -140,5 +140,6 @@ def test_a_refused_rebalance_eviction_shows_as_failed(world, installation, api_p
 
     world.app("web", [hot] * 4, pod_spec(700))
 
+    flower.await_task("loop", "SUCCESS", "^planned to rebalance 1 pod$")
     flower.await_task("rebalance", "FAILURE", f"^{hot}: pod default/web-.*403")
     flower.await_task("rebalance", "SUCCESS", "^evicted 1 pod$")
