@@ -8,6 +8,7 @@ from cli import output, plan_json, plan_preview
 from cli.output import Cell, Screen, Styled, counted
 from cli.plan_inputs import Inputs
 from cli.plan_totals import is_leaving, nodes_by_group, nodes_by_zone
+from ebbtide.name_lists import few
 from ebbtide.planner.ranking import rank_of
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, Verdict
@@ -17,7 +18,6 @@ from ebbtide.settings import Settings
 add_arguments = plan_preview.add_arguments
 
 Rows = list[Sequence[Cell]]
-_MOST_NAMES = 3
 
 
 def run(arguments: argparse.Namespace, settings: Settings) -> int:
@@ -103,7 +103,7 @@ def _show_zones(screen: Screen, plan: Plan) -> None:
 
 def _show_impacts(screen: Screen, plan: Plan) -> None:
     outages = [each for each in plan.impacts if each.reason.code is Code.NO_READY_POD]
-    rows: Rows = [[each.reason.subject, _few(each.nodes), each.prevention] for each in outages]
+    rows: Rows = [[each.reason.subject, few(each.nodes), each.prevention] for each in outages]
     screen.short_section("Workloads that it would leave with no Ready pod", ["workload", "on", "to prevent that"], rows)
     rows = [[each.reason.code, each.reason.message] for each in plan.impacts[len(outages) :]]
     screen.short_section("Workloads that its drains would wait for", ["reason", "what"], rows)
@@ -116,7 +116,7 @@ def _show_blockers(screen: Screen, plan: Plan) -> None:
             for reason in verdict.reasons:
                 held.setdefault((reason.code, reason.subject), {})[verdict.node.name] = None
     ranked = sorted(held.items(), key=lambda entry: (rank_of(entry[0][0]), -len(entry[1]), entry[0]))
-    rows: Rows = [[len(nodes), code, subject or "-", _few(list(nodes))] for (code, subject), nodes in ranked]
+    rows: Rows = [[len(nodes), code, subject or "-", few(list(nodes))] for (code, subject), nodes in ranked]
     title = "What keeps nodes (`ebbtide explain NODE` has the details)"
     screen.short_section(title, ["nodes", "reason", "object", "on"], rows)
 
@@ -125,7 +125,7 @@ def _show_scale_ups(screen: Screen, plan: Plan) -> None:
     rows: Rows = []
     for each in plan.scale_ups:
         sizes = f"{each.size_before} -> {each.size_before + each.delta}"
-        rows.append([each.group, each.delta, sizes, _few([pod.key for pod in each.pods]) or each.why])
+        rows.append([each.group, each.delta, sizes, few([pod.key for pod in each.pods]) or each.why])
     screen.short_section("Growth that it would ask for", ["group", "add", "size", "for"], rows)
 
 
@@ -135,7 +135,7 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
         alike.setdefault(tuple((group, reason.code) for group, reason in reasons.items()), []).append(key)
     rows: Rows = []
     for _, keys in sorted(alike.items(), key=lambda entry: (rank_of(entry[0][0][1]), -len(entry[1]))):
-        pods = _few(keys, 1)
+        pods = few(keys, 1)
         for reason in plan.unhelped[keys[0]].values():
             rows.append([pods, reason.message])
             pods = ""
@@ -146,7 +146,3 @@ def _show_pending(screen: Screen, plan: Plan) -> None:
 def _show_rebalancing(screen: Screen, plan: Plan) -> None:
     rows: Rows = [[each.pod.key, each.pod.node_name, each.to, each.why] for each in plan.rebalance_evictions]
     screen.short_section("Evictions that would rebalance", ["pod", "from", "to", "why"], rows)
-
-
-def _few(names: Sequence[str], most: int = _MOST_NAMES) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

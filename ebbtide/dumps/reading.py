@@ -12,6 +12,7 @@ from ebbtide.dumps import contents, sources, support_bundle
 from ebbtide.dumps.contents import Found
 from ebbtide.errors import EbbtideError
 from ebbtide.files import naming
+from ebbtide.name_lists import few
 
 DUMP_COMMAND = (
     "kubectl get nodes,pods,pdb,ns,pc,deploy,rs,rc,sts,jobs,ds,pvc,pv,sc,"
@@ -66,11 +67,12 @@ def _read_source(path: str, files: list[str], found: Found) -> list[str]:
     if skipped:
         # The shallowest first, since a bundle has a file of its user's permissions for every namespace.
         names = [str(file) for file in sorted(skipped, key=lambda file: len(file.parts))]
-        warnings.append(f"{path}: skipped what is no Kubernetes object: {_few(names)}")
+        warnings.append(f"{path}: skipped what is no Kubernetes object: {few(names, _MOST_NAMES)}")
     if incomplete:
         warnings.append(f"{path}: the bundle could not list every {' or '.join(incomplete)}, so the plan may be wrong")
     if files != [path] and (unread := support_bundle.without_pod_list(found.get(kinds.NAMESPACE, ()), files)):
-        warnings.append(f"{path}: the bundle has no pod list for {_few(unread)}, so nodes may look idler than they are")
+        named = few(unread, _MOST_NAMES)
+        warnings.append(f"{path}: the bundle has no pod list for {named}, so nodes may look idler than they are")
     return warnings
 
 
@@ -85,10 +87,6 @@ def _not_listed(file: str) -> kinds.Kind | None:
             "collect it again, or delete this file to plan without them"
         )
     return kind
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {len(names) - _MOST_NAMES:,} more" if names[_MOST_NAMES:] else "")
 
 
 def _merge(new: Found, found: Found) -> None:

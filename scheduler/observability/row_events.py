@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from sqlalchemy import func, select
 
+from ebbtide.name_lists import few
 from models import counts, deletions
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, ScaleUpState, State
@@ -76,10 +77,9 @@ def _about_instance(change: DeletionEvent, row: Deletion) -> Iterator[Event]:
 
 
 def _removal(group: str, nodes: list[tuple[str, float]], *, drained: bool) -> Event:
-    names = ", ".join(name for name, _ in nodes[:_NAMES_SHOWN])
-    more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
+    names = few([name for name, _ in nodes], _NAMES_SHOWN)
     reason, kind = ("ScaleDown", "drained") if drained else ("ScaleDownEmpty", "empty")
-    return Event(None, reason, f"Scale-down: removed from group {group}, {kind}: {names}{more}", nodes[-1][1])
+    return Event(None, reason, f"Scale-down: removed from group {group}, {kind}: {names}", nodes[-1][1])
 
 
 def of_evictions(tx: Transaction, after: Place) -> Page:

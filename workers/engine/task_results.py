@@ -9,13 +9,13 @@ from celery.exceptions import Retry
 from celery.worker.request import Request
 
 from ebbtide.logs import one_line
+from ebbtide.name_lists import few
 from ebbtide.settings.locations import redacted
 from models import journal
 from models.journal import Entry, Kind
 
 # A step says so when its message was doubled, or overtaken by a newer one.
 NOTHING_TO_DO = "nothing to do: the work had moved on"
-_NAMES_SHOWN = 3
 # Of each kind. A chunk's nodes may each wait for something else.
 _PHRASES_SHOWN = 3
 _LONGEST_DETAIL = 1000
@@ -85,9 +85,8 @@ def _without_repetitions(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _phrase(kind: Kind, verb: str, detail: str, names: list[str], *, is_alone: bool) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     # Passwords go first, since one that is cut in two is no longer recognized.
-    named, detail = ", ".join(names[:_NAMES_SHOWN]) + more, redacted(detail)[:_LONGEST_DETAIL]
+    named, detail = few(names), redacted(detail)[:_LONGEST_DETAIL]
     if kind is Kind.EVICTION:
         named = f"{len(names)} pod{'s' * (len(names) > 1)}"
     elif kind is Kind.WAIT:

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 
 from ebbtide.cluster.objects import Pod
+from ebbtide.name_lists import few
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
@@ -108,8 +109,7 @@ class UnneededNodes:
             verdict.unneeded = True
         elif received:
             origins = sorted({pod.node_name for pod in received})
-            others = f" and {len(origins) - 3} more" if len(origins) > 3 else ""
-            verdict.reasons.append(Reason(Code.RECEIVES_PODS, f"it takes pods from {', '.join(origins[:3])}{others}"))
+            verdict.reasons.append(Reason(Code.RECEIVES_PODS, f"it takes pods from {few(origins)}"))
         if received:
             self._failed_receivers = 0 if verdict.unneeded else self._failed_receivers + 1
 

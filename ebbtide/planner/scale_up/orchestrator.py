@@ -10,6 +10,7 @@ from functools import cache, partial
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
 from ebbtide.documents import Malformed
+from ebbtide.name_lists import few
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.memory import PassedOver, Placement, TemplateMismatch
 from ebbtide.planner.node_status import Health
@@ -302,7 +303,6 @@ class _NewNodes:
             causes.append(f"it is below its minimum of {self._groups[group].min_size}")
         if pods:
             named = list(dict.fromkeys(map(subject_of, pods)))
-            more = f" and {len(named) - _NAMED_WORKLOADS} more" if len(named) > _NAMED_WORKLOADS else ""
             count = "1 pending pod fits" if len(pods) == 1 else f"{len(pods)} pending pods fit"
-            causes.append(f"{count} on no node ({', '.join(named[:_NAMED_WORKLOADS])}{more})")
+            causes.append(f"{count} on no node ({few(named, _NAMED_WORKLOADS)})")
         return "; ".join(causes)

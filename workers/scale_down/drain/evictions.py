@@ -2,6 +2,7 @@
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
+from ebbtide.name_lists import few
 from ebbtide.planner.eviction_rules import STOP_SLACK_SECONDS, eviction_rank
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.settings import Settings
@@ -109,8 +110,7 @@ def _after_evictions(
     if later and not refused:
         return results.wait(pause, f"larger pods to land before {later[0].key} is evicted", Phase.EVICTIONS)
     if not refused:
-        others = f" and {len(stopping) - 1} more" if len(stopping) > 1 else ""
-        return results.wait(pause, f"pod {stopping[0].key}{others} to stop", Phase.EVICTIONS)
+        return results.wait(pause, f"pod {few([pod.key for pod in stopping], 1)} to stop", Phase.EVICTIONS)
     first = max(refused, key=lambda record: (record.attempts > 0, -record.created_at))
     why = f"pod {first.namespace}/{first.pod_name}: {first.error or 'not sent yet'}"
     left = max(first.created_at, drain.row.pause_ended_at or 0) + settings.max_pod_eviction_time - now
