@@ -49,6 +49,8 @@ class Instance:
     error: str = ""
     # The cloud says that it is powered off, and is not starting it. It still counts towards the group's size.
     stopped: bool = False
+    # How it differs from what its group launches now. Empty if it does not, or if that is not known.
+    drift: str = ""
 
 
 @dataclass(frozen=True)

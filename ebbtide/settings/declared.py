@@ -113,6 +113,13 @@ class Settings:
     disruption_window: tuple[str, ...] = flag((), "list", "When pods may be evicted, as Mon-Fri 22:00-06:00 Asia/Tokyo")
     repeat_eviction_delay: float = flag(0.0, "duration", "How long the replacement of an evicted pod is left alone")
 
+    # Replacing nodes
+    max_node_age: float = flag(0.0, "duration", "Age at which a node is replaced; 0 is never")
+    replace_drifted_nodes: bool = flag(False, "bool", "Replace nodes that come from an outdated template")
+    replace_interrupted_nodes: bool = flag(False, "bool", "Replace nodes that have a spot or maintenance notice")
+    interruption_taint: tuple[str, ...] = flag((), "list", "Key of a further taint that is such a notice")
+    max_replacement_parallelism: int = flag(3, "count", "Most nodes under replacement at once")
+
     # Scale-up
     max_nodes_total: int = flag(0, "count", "Most nodes in the cluster; 0 is no limit")
     max_nodes_per_scaleup: int = flag(1000, "count", "Most nodes in one increase")
