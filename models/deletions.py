@@ -12,7 +12,7 @@ from models import counts, journal
 from models.database import Transaction
 from models.journal import Kind
 from models.states import CANCELLABLE, SUCCESSORS, EvictionReason, EvictionState, Phase, State
-from models.tables import Deletion, Eviction, Failure, NodeBackoff
+from models.tables import Deletion, Eviction, Failure, NodeBackoff, OldNode, Work
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +192,7 @@ def hasten_rollback(tx: Transaction, row: Deletion, claimed_version: int) -> boo
     return True
 
 
-def fence(row: Deletion) -> None:
+def fence(row: Work) -> None:
     """Makes every message and claim that is out for this row stale."""
     row.version += 1
     row.claimed = False
@@ -219,7 +219,7 @@ def log_fields(row: Deletion) -> dict[str, object]:
     return {"node": row.node_name, "group": row.node_group, "deletion": row.id}
 
 
-def back_off(tx: Transaction, row: Deletion) -> None:
+def back_off(tx: Transaction, row: Deletion | OldNode) -> None:
     if backoff := tx.session.get(NodeBackoff, row.node_uid):
         backoff.count, backoff.last_at = backoff.count + 1, tx.now
     else:

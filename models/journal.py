@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from models import counts
 from models.database import Transaction
-from models.states import ScaleUpState, State
-from models.tables import Deletion, ScaleUp
+from models.states import ReplacementState, ScaleUpState, State
+from models.tables import Deletion, Replacement, ScaleUp
 
 
 class Kind(Enum):
@@ -107,6 +107,18 @@ def scale_up_moved(tx: Transaction, row: ScaleUp, before: ScaleUpState | None, m
         case ScaleUpState.ABORTED:
             verb = "dry run: would no longer scale up" if row.dry_run else "cancelled the scale-up of"
     add(kind, verb, name_of_group(row.node_group), detail, tx=tx)
+
+
+def replacement_moved(tx: Transaction, row: Replacement, before: ReplacementState | None, message: str) -> None:
+    """With equal states, `message` is a note."""
+    verbs = {
+        ReplacementState.PROVISIONING: "dry run: would begin" if row.dry_run else "began",
+        ReplacementState.REPLACED: "finished",
+        ReplacementState.ABORTED: "dry run: would no longer make" if row.dry_run else "cancelled",
+    }
+    verb = "" if row.state is before else verbs.get(row.state, "")
+    kind = Kind.FAILURE if row.state is ReplacementState.FAILED else Kind.ACTION
+    add(kind, verb, f"replacement {row.id}", message, tx=tx)
 
 
 def name_of_group(group_id: str) -> str:

@@ -97,9 +97,11 @@ def timed_out(row: ScaleUp) -> str:
     return f"timed out with {len(row.registered)} of {row.delta} nodes registered"
 
 
-def begin(tx: Transaction, plan: ScaleUpPlan, *, dry_run: bool) -> ScaleUp:
+def begin(tx: Transaction, plan: ScaleUpPlan, *, dry_run: bool, replacement_id: int | None = None) -> ScaleUp:
     row = ScaleUp(node_group=plan.group, delta=plan.delta, size_before=plan.size_before, detail=plan.why)
     row.state, row.dry_run, row.created_at, row.version = ScaleUpState.PLANNED, dry_run, tx.now, 0
+    if replacement_id is not None:
+        row.replacement_id, row.guarded_version = replacement_id, 0
     if not dry_run:
         row.next_step_at, row.deadline_at = tx.now, tx.now + STALE_SECONDS
     tx.session.add(row)

@@ -102,6 +102,16 @@ SCALE_UP_SUCCESSORS = {
 }
 
 
+class ReplacementState(StrEnum):
+    # No old node has started to drain. Its successors, if it needs any, are on their way or Ready.
+    PROVISIONING = "provisioning"
+    DRAINING = "draining"
+    # These three are also how each old node's part in it ends.
+    REPLACED = "replaced"
+    ABORTED = "aborted"
+    FAILED = "failed"
+
+
 class MarkAction(StrEnum):
     SOFT_TAINT = "soft_taint"
     LIFT_SOFT_TAINT = "lift_soft_taint"

@@ -6,7 +6,17 @@ from sqlalchemy import JSON, CheckConstraint, ForeignKey, Index, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.columns import ID, Base, Key, Time
-from models.states import CallOutcome, EvictionReason, EvictionState, MarkAction, Mode, Phase, ScaleUpState, State
+from models.states import (
+    CallOutcome,
+    EvictionReason,
+    EvictionState,
+    MarkAction,
+    Mode,
+    Phase,
+    ReplacementState,
+    ScaleUpState,
+    State,
+)
 
 # Without this, SQLite reuses the ID of a deleted row, and a late message could claim its successor.
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
@@ -18,6 +28,10 @@ def _partial(name: str, *columns: str, where: str, **options: Any) -> Index:
 
 def _due(table: str) -> Index:
     return _partial(f"ix_{table}_due", "next_step_at", where="next_step_at IS NOT NULL")
+
+
+def _by_replacement(table: str) -> Index:
+    return _partial(f"ix_{table}_replacement_id", "replacement_id", where="replacement_id IS NOT NULL")
 
 
 def _by_pod_name() -> Index:
@@ -70,6 +84,7 @@ class Deletion(Work):
         Index(None, "node_group", "created_at"),
         Index(None, "state", "created_at"),
         _due(__tablename__),
+        _by_replacement(__tablename__),
         _NEVER_REUSE_IDS,
     )
 
@@ -108,6 +123,9 @@ class Deletion(Work):
     resumed_at: Mapped[Time | None]
     # The end of the last pause that it waited out. The time limits of its evictions start over then.
     pause_ended_at: Mapped[Time | None]
+    replacement_id: Mapped[int | None] = mapped_column(ID)
+    # When the cloud takes the node, if an interruption notice says so.
+    notice_deadline_at: Mapped[Time | None]
     guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
 
 
@@ -229,6 +247,7 @@ class ScaleUp(Work):
         Index(None, "node_group", "created_at"),
         Index(None, "state", "created_at"),
         _due(__tablename__),
+        _by_replacement(__tablename__),
         _NEVER_REUSE_IDS,
     )
 
@@ -251,6 +270,14 @@ class ScaleUp(Work):
     settles_at: Mapped[Time | None]
     finished_at: Mapped[Time | None]
     deadline_at: Mapped[Time | None]
+    replacement_id: Mapped[int | None] = mapped_column(ID)
+    # Set only for a replacement's, which older code would let start a cooldown.
+    guarded_version: Mapped[int | None] = mapped_column(
+        CheckConstraint(
+            "NOT claimed OR guarded_version IS NULL OR guarded_version = version",
+            name="ck_scale_ups_needs_a_newer_worker",
+        )
+    )
 
 
 class ScaleUpPod(Base):
@@ -277,6 +304,68 @@ class ScaleUpEvent(Base):
     message: Mapped[str]
 
     scale_up: Mapped[ScaleUp] = relationship()
+
+
+class Replacement(Base):
+    """Ties the deletions of old nodes to the scale-ups that make room for them. Only the loop moves it along."""
+
+    __tablename__ = "node_replacements"
+    __table_args__ = (_partial("ix_node_replacements_open", "dry_run", where="finished_at IS NULL"), _NEVER_REUSE_IDS)
+
+    id: Mapped[Key]
+    state: Mapped[ReplacementState]
+    reason: Mapped[str]
+    detail: Mapped[str]
+    outcome: Mapped[str] = mapped_column(default="")
+    dry_run: Mapped[bool] = mapped_column(default=False)
+    # How many plans have ordered successors for it.
+    attempts: Mapped[int] = mapped_column(default=0)
+    created_at: Mapped[Time] = mapped_column(index=True)
+    finished_at: Mapped[Time | None]
+    # For its next drain to start. While it waits for successors, the deadlines of its scale-ups hold instead.
+    deadline_at: Mapped[Time | None]
+
+    old_nodes: Mapped[list["OldNode"]] = relationship(
+        back_populates="replacement", lazy="selectin", order_by="OldNode.node_name", passive_deletes=True
+    )
+
+
+class OldNode(Base):
+    """One node's part in a replacement. It may have several deletions, if the first are rolled back."""
+
+    __tablename__ = "replaced_nodes"
+
+    replacement_id: Mapped[int] = _child_of("node_replacements", primary_key=True)
+    node_uid: Mapped[str] = mapped_column(primary_key=True)
+    node_name: Mapped[str] = mapped_column(index=True)
+    node_group: Mapped[str]
+    reason: Mapped[str]
+    detail: Mapped[str]
+    # NULL while it is under replacement.
+    ended_as: Mapped[ReplacementState | None]
+    outcome: Mapped[str] = mapped_column(default="")
+    finished_at: Mapped[Time | None]
+
+    replacement: Mapped[Replacement] = relationship(back_populates="old_nodes")
+
+
+class ReplacementEvent(Base):
+    """A transition, or with equal states a note."""
+
+    __tablename__ = "replacement_events"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+
+    id: Mapped[Key]
+    replacement_id: Mapped[int] = _child_of("node_replacements", index=True)
+    at: Mapped[Time]
+    from_state: Mapped[ReplacementState | None]
+    to_state: Mapped[ReplacementState]
+    message: Mapped[str]
+    # The old node that it concerns, if only one; and the operator, if one caused it.
+    node_name: Mapped[str] = mapped_column(default="")
+    actor: Mapped[str] = mapped_column(default="")
+
+    replacement: Mapped[Replacement] = relationship()
 
 
 class Failure(Base):
@@ -311,6 +400,9 @@ class OperatorAction(Base):
     # For a pause: when it ends by itself, and whether it stops scale-up too. An older release leaves both NULL.
     ends_at: Mapped[Time | None]
     pauses_scale_up: Mapped[bool | None]
+    # For the request about one node that the loop made out of a wider one: that request, and the node that was meant.
+    parent_id: Mapped[int | None] = mapped_column(ID, index=True)
+    node_uid: Mapped[str | None]
 
 
 class MarkChange(Work):

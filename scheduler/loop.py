@@ -1,6 +1,7 @@
 """The loop of one worker process: its cache and lease, and the decision whether a tick makes it run."""
 
 import logging
+import math
 import threading
 import time
 from contextlib import suppress
@@ -9,9 +10,13 @@ from typing import Any
 
 from ebbtide.cluster import kinds
 from ebbtide.cluster.cache import Cache
-from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.objects import Node, Pod
 from ebbtide.errors import EbbtideError
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.interruptions import notice_of
+from ebbtide.planner.node_status import is_ready
 from ebbtide.planner.reasons import Code, workload_of
+from ebbtide.planner.results import Verdict
 from models import journal, loops
 from models.journal import Kind
 from scheduler.drain_wakeups import DrainWakeups
@@ -29,6 +34,14 @@ log = logging.getLogger(__name__)
 
 # A loop that stands by hands a tick back to the queue this often, for the holder of the lease to pick up.
 _MOST_HOPS = 2
+# For what no watch shows: a cloud's answer, and a slot that a worker frees.
+_INTERRUPTION_POLL_SECONDS = 1.0
+_ENDS_SOON = (Code.WAITING_FOR_SUCCESSOR, Code.GROUP_RESIZING, Code.NO_SLOT)
+
+
+def _races_the_cloud(verdict: Verdict) -> bool:
+    is_interrupted = verdict.disruption is DisruptionReason.INTERRUPTED
+    return is_interrupted and any(reason.code in _ENDS_SOON for reason in verdict.reasons)
 
 
 class Loop:
@@ -54,6 +67,9 @@ class Loop:
         # The workloads whose replicas hold a node back, and the nodes that wait for their Jobs.
         self._awaited_workloads: set[str] = set()
         self._awaiting_jobs: set[str] = set()
+        self._awaits_successors = False
+        # While an interrupted node waits, loops start early even without --frequent-loops-enabled.
+        self._is_frequent = self._settings.frequent_loops_enabled
         self._warnings: list[str] = []
 
     def start(self) -> None:
@@ -118,11 +134,15 @@ class Loop:
 
     def _follow_up(self, done: LoopResult) -> None:
         plan, inputs = done.plan, done.inputs
-        self._read_at, self._has_waiting_nodes = inputs.began_at, bool(plan.waiting) and not self._settings.dry_run
+        is_live, due = not self._settings.dry_run, [verdict for verdict in plan.verdicts if verdict.due]
+        self._read_at, self._has_waiting_nodes = inputs.began_at, bool(plan.waiting or due) and is_live
+        self._awaits_successors = is_live and any(each.awaits_successors for each in plan.replacements)
+        is_racing = is_live and any(map(_races_the_cloud, due))
+        self._is_frequent = self._settings.frequent_loops_enabled or is_racing
         self._has_open_rows = bool(done.changed or inputs.in_flight.deletions or inputs.has_open_scale_ups)
         draining = [each.node_name for each in inputs.in_flight.deletions if each.stage.is_draining]
         self._wakeups.follow([*draining, *(verdict.node.name for verdict in plan.start)], plan.deferred)
-        waits = [reason for verdict in plan.waiting for reason in verdict.reasons]
+        waits = [reason for verdict in (*plan.waiting, *due) for reason in verdict.reasons]
         self._awaited_workloads = {reason.subject for reason in waits if reason.code is Code.WAITING_FOR_REPLICAS}
         self._awaiting_jobs = {verdict.node.name for verdict in plan.verdicts if verdict.unneeded and verdict.jobs}
         is_crowded = any(reason.code is Code.WAITING_FOR_PODS for reason in waits)
@@ -132,12 +152,13 @@ class Loop:
                 log.warning("%s", warning)
         self._warnings = plan.warnings
         if done.changed:
-            self._want("the last loop changed something")
-        if self._settings.frequent_loops_enabled and plan.due is not None and plan.due > inputs.at:
-            self._triggers.set_timer(plan.due - inputs.at - (time.monotonic() - inputs.monotonic) + 0.02)
+            (self._triggers.hurry if is_racing else self._want)("the last loop changed something")
+        due_in = min((plan.due or math.inf) - inputs.at, _INTERRUPTION_POLL_SECONDS if is_racing else math.inf)
+        if self._is_frequent and 0 < due_in < math.inf:
+            self._triggers.set_timer(due_in - (time.monotonic() - inputs.monotonic) + 0.02)
 
     def _want(self, why: str) -> None:
-        if self._settings.frequent_loops_enabled:
+        if self._is_frequent:
             self._triggers.want(why)
 
     def _record_error(self, error: str) -> None:
@@ -160,10 +181,21 @@ class Loop:
                 self._want("a pod has landed")
             elif before and after:
                 self._saw_pod_change(before, after)
+        elif kind is kinds.NODE and after:
+            self._saw_node(before, after)
         elif kind is kinds.PDB and before and after and after.allowed > before.allowed:
             self._wakeups.saw_pdb_allow_more(after.namespace, after.name)
             if self._has_waiting_nodes:
                 self._want("a budget refilled")
+
+    def _saw_node(self, before: Node | None, after: Node) -> None:
+        settings = self._settings
+        if notice_of(after, settings, 0.0) and not (before and notice_of(before, settings, 0.0)):
+            self._triggers.hurry("an interruption notice")
+        elif self._awaits_successors and is_ready(after, settings):
+            was_unfinished = before is None or not is_ready(before, settings) or len(before.taints) > len(after.taints)
+            if was_unfinished or (before and before.allocatable != after.allocatable):
+                self._want("a new node is Ready")
 
     def _saw_pod_change(self, before: Pod, after: Pod) -> None:
         if after.ready and not before.ready:

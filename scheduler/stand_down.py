@@ -21,7 +21,7 @@ from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.providers.base import ProviderError
 from ebbtide.settings import Settings, stored
-from models import actions, deletions, loops, scale_ups, timeline
+from models import actions, deletions, loops, replacements, scale_ups, timeline
 from models.database import Database, Transaction
 from models.states import CANCELLABLE, Mode, Phase, ScaleUpState, State
 from models.tables import Eviction, Loop, MarkChange, OperatorAction
@@ -86,6 +86,7 @@ def _record_result(database: Database, record: OperatorAction, result: str) -> N
 
 
 def _cancel_all(tx: Transaction, by: actions.Signature) -> None:
+    replacements.cancel_all(tx, by.says("stood down"), by.actor)
     for row in deletions.open_rows(tx):
         if row.state in CANCELLABLE:
             deletions.cancel(tx, row, by.says("stood down"), by.actor)

@@ -26,6 +26,7 @@ class Triggers:
         self._can_run = can_run
         self._changed = threading.Condition()
         self._wanted_at, self._why = math.inf, ""
+        self._is_hurried = False
         self._timer = math.inf
         self._burst_began, self._last_pod = math.inf, math.inf
         self._patience = _LEAST_PATIENCE
@@ -39,6 +40,12 @@ class Triggers:
             if self._wanted_at == math.inf:
                 self._wanted_at, self._why = time.monotonic(), why
                 self._changed.notify()
+
+    def hurry(self, why: str) -> None:
+        """Like `want`, but the loop starts after the shortest gap, however long the last one ran."""
+        with self._changed:
+            self._wanted_at, self._why, self._is_hurried = time.monotonic(), why, True
+            self._changed.notify()
 
     def set_timer(self, seconds: float) -> None:
         with self._changed:
@@ -65,6 +72,7 @@ class Triggers:
             still_arriving = self._burst_began < math.inf and time.monotonic() < self._last_pod + _QUIET_SECONDS
             self._patience = min(2 * self._patience, _MOST_PATIENCE) if still_arriving else _LEAST_PATIENCE
             self._wanted_at = self._timer = self._burst_began = self._last_pod = self._ended_at = math.inf
+            self._is_hurried = False
 
     def loop_ended(self, run_seconds: float) -> None:
         with self._changed:
@@ -74,7 +82,7 @@ class Triggers:
     def _due_at(self) -> float:
         for_pods = min(self._last_pod + _QUIET_SECONDS, self._burst_began + self._patience)
         return min(
-            max(self._wanted_at, self._gap_ends_at(_GAP)),
+            max(self._wanted_at, self._gap_ends_at(0.0 if self._is_hurried else _GAP)),
             max(self._timer, self._gap_ends_at(_GAP_FOR_TIMERS)),
             max(for_pods, self._gap_ends_at(_GAP_FOR_PODS)),
         )

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ebbtide.cluster.objects import Node, Pod, Shape
 from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.disruption import POLICIES
 from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.eviction_times import recently_evicted, window_objection
 from ebbtide.planner.inputs import InFlight, NodeGroups, OpenDeletion
@@ -116,6 +117,11 @@ class PlanContext:
         found = [recent[pod.uid] for pod in pods if pod.uid in recent] if recent else []
         window = window_objection(pods, node, self.snapshot.namespaces, self.settings, self.now)
         return [*found, window] if window else found
+
+    def is_doomed(self, node_name: str) -> bool:
+        """Whether it has a deletion that only forestalls the cloud."""
+        deletion = self.deletions.get(node_name)
+        return deletion is not None and POLICIES[deletion.reason].is_inevitable
 
     def group_id(self, node_name: str) -> str:
         return self.node_groups.group_of.get(node_name, "")

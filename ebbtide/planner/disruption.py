@@ -13,6 +13,12 @@ class DisruptionReason(StrEnum):
     UNDERUTILIZED = "underutilized"
     UNREADY = "unready"
     REQUESTED = "requested"
+    # Older than --max-node-age.
+    EXPIRED = "expired"
+    # Its instance comes from a template that its group no longer launches.
+    DRIFTED = "drifted"
+    # The cloud has given notice that it will take the node.
+    INTERRUPTED = "interrupted"
     # A node of one of our scale-ups that did not turn Ready in its start-up time.
     NEVER_READY = "never_ready"
     # An instance of one of our scale-ups that never became a node.
@@ -40,9 +46,25 @@ class DisruptionPolicy:
     cancellable_for_pods: bool = True
     # Nodes of a lower order get the free room and the slots first.
     order: int = 1
+    # The node goes whatever ebbtide does. So it waits for no Job or replacement slot, a pod that may not be evicted
+    # holds only itself back, and its drain is not cancelled for lack of room.
+    is_inevitable: bool = False
+
+
+@dataclass(frozen=True)
+class Due:
+    """Why a node is to be replaced. Only such a node may get a successor."""
+
+    reason: DisruptionReason
+    why: str
+    # When the cloud takes the node, if its notice says.
+    deadline: float | None = None
 
 
 _UNREADY_KEPT = Reason(Code.UNREADY_KEPT, "it is unready, and the removal of unready nodes is switched off")
+_OUTDATED = DisruptionPolicy(
+    needs_low_utilization=False, unneeded_time=None, obeys_eviction_times=True, cancellable_for_pods=False
+)
 
 POLICIES = {
     DisruptionReason.EMPTY: DisruptionPolicy(),
@@ -53,6 +75,11 @@ POLICIES = {
     ),
     DisruptionReason.REQUESTED: DisruptionPolicy(
         needs_low_utilization=False, unneeded_time=None, cancellable_for_pods=False, order=0
+    ),
+    DisruptionReason.EXPIRED: _OUTDATED,
+    DisruptionReason.DRIFTED: _OUTDATED,
+    DisruptionReason.INTERRUPTED: DisruptionPolicy(
+        needs_low_utilization=False, unneeded_time=None, cancellable_for_pods=False, order=-2, is_inevitable=True
     ),
     DisruptionReason.NEVER_READY: DisruptionPolicy(
         needs_low_utilization=False, unneeded_time=None, enabled_by=("scale_down_unready_enabled", _UNREADY_KEPT)

@@ -35,7 +35,7 @@ def find_unreplaced(context: PlanContext, tainted: list[str]) -> Unreplaced:
     terminating = []
     for name in tainted:
         for pod in context.pods_on[name]:
-            if is_awaited_job(pod, context.settings):
+            if is_awaited_job(pod, context.settings) and not context.is_doomed(name):
                 continue
             if must_leave(pod, context.nodes[name], context.settings, now) and needs_rescheduling(pod, snapshot):
                 evicted.pop(pod.uid, None)

@@ -17,7 +17,18 @@ from ebbtide.windows import next_opening, parse_windows, stamp
 _ROUNDING_SECONDS, CLOCK_SLACK_SECONDS = 1.0, 5.0
 # A pod that was created later than this after an evicted one stopped is not taken for its replacement pod.
 LATEST_REPLACEMENT_SECONDS = 600.0
+# What a drain takes besides its configured delay and its pods' grace periods.
+_DRAIN_SLACK_SECONDS = 10.0
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+def last_eviction_time(deadline: float, pods: Iterable[Pod], settings: Settings) -> float:
+    """When a drain has to begin if these pods are to have stopped before the cloud takes their node."""
+    caps = [cap for _, cap in settings.drain_priority_config] or [settings.max_graceful_termination_sec]
+    longest = max((pod.shape.grace_seconds for pod in pods), default=0)
+    # Tiers stop one after another, and a cap of 0 is none.
+    stopping = sum(min(longest, cap or longest) for cap in caps)
+    return deadline - stopping - settings.node_delete_delay_after_taint - _DRAIN_SLACK_SECONDS
 
 
 def window_objection(

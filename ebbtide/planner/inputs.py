@@ -71,6 +71,34 @@ class OpenDeletion:
     id: int = 0
 
 
+@dataclass(frozen=True)
+class Order:
+    """One scale-up of a replacement. Instances are given by `instance_key`."""
+
+    group: str
+    # Those that are attributed to it, and have not been given up.
+    instances: frozenset[str] = frozenset()
+    is_open: bool = True
+    # How many more it is still owed.
+    unlisted: int = 0
+    # The group's instances before the call. None until the call is recorded.
+    instances_before: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
+class OpenReplacement:
+    """A replacement that has not finished."""
+
+    id: int
+    # The UIDs of the old nodes that have neither gone nor been dropped from it.
+    old_nodes: frozenset[str]
+    orders: tuple[Order, ...] = ()
+    # How many plans have ordered successors for it.
+    attempts: int = 0
+    # Old nodes that have not started to drain by then are dropped. None while successors are on their way.
+    deadline: float | None = None
+
+
 def instance_uid(instance_id: str) -> str:
     """What stands for the node's UID in the deletion and the backoff of an instance that has no node."""
     return f"instance:{instance_key(instance_id)}"
@@ -138,6 +166,7 @@ class InFlight:
     """What the database says: the work under way, and the recent past that cooldowns and backoffs count from."""
 
     deletions: list[OpenDeletion] = field(default_factory=list)
+    replacements: list[OpenReplacement] = field(default_factory=list)
     evicted: list[EvictedPod] = field(default_factory=list)
     open_evictions: list[OpenEviction] = field(default_factory=list)
     # The evictions whose replacement pods may still be within --repeat-eviction-delay.
@@ -155,6 +184,8 @@ class InFlight:
     node_backoffs: dict[str, Backoff] = field(default_factory=dict)
     # Nodes whose disruption reason comes from outside the planner, such as an operator's request.
     forced: dict[str, DisruptionReason] = field(default_factory=dict)
+    # Those of them that may get a successor.
+    to_replace: frozenset[str] = frozenset()
     paused: bool = False
     scale_up_paused: bool = False
 

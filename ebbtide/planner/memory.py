@@ -80,6 +80,10 @@ class Memory(Struct, kw_only=True):
     # Both by the UID of an unschedulable pod.
     passed_over: dict[str, PassedOver] = {}
     mismatches: dict[str, list[TemplateMismatch]] = field(default_factory=dict, name="misfits")
+    # By node UID: when its interruption notice was first seen.
+    noticed_at: dict[str, float] = {}
+    # By group: when a successor was found to be drifted from its birth.
+    born_drifted: dict[str, float] = {}
     rebalanced_at: float = 0.0
     # By controller, such as "ReplicaSet shop/web-5d9f".
     rebalance_watches: dict[str, RebalanceWatch] = field(default_factory=dict, name="shed_watches")

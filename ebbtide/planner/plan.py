@@ -9,6 +9,7 @@ from ebbtide.cluster.objects import Node
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.due_nodes import find_due_nodes
 from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
@@ -16,10 +17,13 @@ from ebbtide.planner.node_status import CANCELLABLE, NodeStatus, NodeStatuses, a
 from ebbtide.planner.ranking import rank_unhelped, rank_verdicts
 from ebbtide.planner.rebalance.policy import Policy
 from ebbtide.planner.rebalance.rounds import Rebalancing, plan_rebalancing
+from ebbtide.planner.replacement.orchestrator import plan_replacements
+from ebbtide.planner.replacement.supply import Supply
 from ebbtide.planner.reservations import reserve
 from ebbtide.planner.results import Plan
 from ebbtide.planner.scale_down.candidates import find_candidates
 from ebbtide.planner.scale_down.impacts import find_impacts
+from ebbtide.planner.scale_down.minimums import Minimums
 from ebbtide.planner.scale_down.orchestrator import plan_scale_down
 from ebbtide.planner.scale_down.unneeded import destination_order
 from ebbtide.planner.scale_up.orchestrator import plan_scale_up
@@ -55,14 +59,20 @@ def make_plan(
     health = assess_health(context, statuses)
     # The phases compete for room and for disruptions, so each takes its share out of `simulation` and `pdbs`.
     pdbs = Budgets(snapshot, in_flight.evicted, context.workloads, settings, now)
-    eligibility = find_candidates(context, statuses, health.cluster, pdbs)
-    simulation = _simulate(context, statuses, destination_order(context, statuses, eligibility.candidates))
+    due = find_due_nodes(context, statuses)
+    eligibility = find_candidates(context, statuses, due, health.cluster, pdbs)
+    simulation = _simulate(context, statuses, destination_order(context, statuses, due, eligibility.candidates))
     upcoming = add_upcoming(context, statuses, health.unregistered_since, simulation)
     reserved = reserve(context, upcoming.statuses, upcoming.expected, simulation, pdbs)
     up = plan_scale_up(context, health, upcoming, reserved, simulation)
     postpone_upcoming(upcoming, simulation)
     eligibility.keep([*upcoming.kept, *reserved.kept, *up.kept])
-    down = plan_scale_down(context, eligibility, reserved, up.scale_ups, simulation, pdbs)
+    minimums = Minimums(context, reserved.statuses, due.successors)
+    supply = Supply(context, health, upcoming, up.scale_ups, simulation)
+    replacing = plan_replacements(context, due, eligibility, reserved, minimums, supply, simulation, pdbs)
+    eligibility.keep(replacing.kept)
+    down = plan_scale_down(context, eligibility, reserved, up.scale_ups, replacing.ready, minimums, simulation, pdbs)
+    eligibility.keep([(name, why) for name, why in due.stopped.items() if not down.verdicts[name].unneeded])
     rebalanced = Rebalancing()
     if rebalancing:
         rebalanced = plan_rebalancing(context, rebalancing, health, reserved, up.expected, down, simulation, pdbs)
@@ -70,7 +80,7 @@ def make_plan(
     unregistered = plan_unregistered(context, health)
 
     rank_verdicts(down.verdicts.values())
-    phases = (eligibility, upcoming, reserved, up, down, rebalanced, unregistered)
+    phases = (due, eligibility, upcoming, reserved, up, replacing, down, rebalanced, unregistered)
     plan = Plan(
         verdicts=list(down.verdicts.values()),
         start=down.start,
@@ -83,6 +93,7 @@ def make_plan(
         unregistered=unregistered.instances,
         upcoming=upcoming.unregistered,
         scale_ups=up.scale_ups,
+        replacements=replacing.replacements,
         unhelped=rank_unhelped(up.unhelped),
         expected=up.expected,
         rebalance_evictions=rebalanced.evictions,
@@ -106,6 +117,8 @@ def make_plan(
         fitting_since=up.fitting_since,
         passed_over=up.passed_over,
         mismatches=up.mismatches,
+        noticed_at=due.noticed_at,
+        born_drifted=due.born_drifted,
         rebalanced_at=rebalanced.last_round_at,
         rebalance_watches=rebalanced.watches,
     )

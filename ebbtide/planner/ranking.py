@@ -38,6 +38,8 @@ _RANKS = {
             Code.NOT_UNREADY_LONG_ENOUGH,
             Code.COOLDOWN,
             Code.NO_SLOT,
+            Code.NO_REPLACEMENT_SLOT,
+            Code.WAITING_FOR_SUCCESSOR,
             Code.WAITING_FOR_PDB,
             Code.WAITING_FOR_PODS,
             Code.WAITING_FOR_REPLICAS,
@@ -53,6 +55,7 @@ _RANKS = {
         Rank.PASSING,
     ),
     Code.RECEIVES_PODS: Rank.EXPECTED,
+    Code.SUCCESSOR: Rank.EXPECTED,
     Code.DOES_NOT_FIT: Rank.EXPECTED,
 }
 

@@ -63,6 +63,11 @@ class Code(StrEnum):
     OUTSIDE_WINDOW = "OutsideDisruptionWindow"
     RECENTLY_EVICTED = "RecentlyEvicted"
     INVALID_ANNOTATION = "InvalidAnnotation"
+    NO_REPLACEMENT_SLOT = "WaitingForReplacementSlot"
+    WAITING_FOR_SUCCESSOR = "WaitingForSuccessor"
+    SUCCESSOR = "Successor"
+    SUCCESSOR_UNFIT = "SuccessorUnfit"
+    SUCCESSOR_DRIFTED = "SuccessorDrifted"
     DOES_NOT_FIT = "PodDoesNotFit"
     NO_TEMPLATE = "NoNodeTemplate"
     GROUP_MAXIMUM = "NodeGroupMaxSizeReached"
@@ -210,6 +215,11 @@ _ADVICE = {
     Code.OUTSIDE_WINDOW: "Wait, or change --disruption-window or the ebbtide/disruption-window annotation.",
     Code.RECENTLY_EVICTED: "Wait, or lower --repeat-eviction-delay.",
     Code.INVALID_ANNOTATION: "Correct the annotation that is named.",
+    Code.NO_REPLACEMENT_SLOT: "Wait, or raise --max-replacement-parallelism.",
+    Code.WAITING_FOR_SUCCESSOR: "Wait until the new nodes are Ready.",
+    Code.SUCCESSOR: "Nothing: it was added for the pods of a node that is being replaced.",
+    Code.SUCCESSOR_UNFIT: "Make the group's new nodes match the old ones in labels, taints, size and devices.",
+    Code.SUCCESSOR_DRIFTED: "Find out why the group launches instances that differ from its own template.",
     Code.DOES_NOT_FIT: "Relax the pod's requests or constraints, or add a node group that meets them.",
     Code.NO_TEMPLATE: "Give the group one node by hand, or describe its nodes to the cloud provider.",
     Code.GROUP_MAXIMUM: "Raise the group's maximum size.",

@@ -201,7 +201,7 @@ class _Reserver:
 
     def _could_stay(self, pod: Pod, name: str) -> bool:
         """Whether cancelling its node's deletion would help a pod that has no other place."""
-        if self._result.statuses.get(name) is not NodeStatus.DRAINING:
+        if self._result.statuses.get(name) is not NodeStatus.DRAINING or self._context.is_doomed(name):
             return False
         node = self._simulation.node(name)
         is_still_there = bool(pod.node_name) and pod.deleted is None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from ebbtide.cluster.objects import Node, Pod
-from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.disruption import DisruptionReason, Due
 from ebbtide.planner.reasons import Code, Reason
 
 
@@ -29,6 +29,12 @@ class Verdict(Struct, kw_only=True, gc=False):
     surges: list[Pod] = []
     # The protections that have held it back since it became a candidate.
     held_by: list[Code] = []
+    # Why it is to be replaced, whether or not it can be.
+    due: Due | None = None
+    # It is due for replacement, or soon will be, so pods are steered away from it.
+    next_in_line: bool = False
+    # The pods of an interrupted node that may not be evicted, and stay until the cloud takes it.
+    staying: list[Pod] = []
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,45 @@ class ScaleUpPlan:
     size_before: int
     pods: list[Pod]
     why: str
+
+
+@dataclass(frozen=True)
+class Successor:
+    """A node that a replacement is to add, or waits for. Its name is made up, and is a destination in `moves`."""
+
+    name: str
+    group: str
+    zone: str = ""
+    # An earlier plan has ordered it.
+    is_ordered: bool = False
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Why an old node leaves its replacement without being replaced."""
+
+    why: str
+    is_failure: bool = False
+    # Planned afresh at once, it would end the same way, and perhaps buy again.
+    backs_off: bool = False
+
+
+@dataclass
+class ReplacementPlan:
+    """A replacement to begin, or what becomes of an open one."""
+
+    # None for a new one.
+    id: int | None = None
+    # The old nodes that have not started to drain, and that it keeps room for.
+    old_nodes: list[Verdict] = field(default_factory=list)
+    successors: list[Successor] = field(default_factory=list)
+    scale_ups: list[ScaleUpPlan] = field(default_factory=list)
+    # By node UID.
+    dropped: dict[str, Drop] = field(default_factory=dict)
+    # The groups to back off because a successor came without its GPUs, each with why.
+    failed_groups: dict[str, str] = field(default_factory=dict)
+    # Whether a scale-up of it is open or about to be, or a successor is starting.
+    awaits_successors: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,7 +168,9 @@ class Plan:
     unregistered: list[UnregisteredInstance] = field(default_factory=list)
     # By group: how many nodes have been asked for before this plan, and have no Node yet.
     upcoming: dict[str, int] = field(default_factory=dict)
+    # Those for pending pods and minimum sizes. Successors are in `replacements`.
     scale_ups: list[ScaleUpPlan] = field(default_factory=list)
+    replacements: list[ReplacementPlan] = field(default_factory=list)
     # For each pending pod that gets no node, by its key: why each group can't take it. The group "" is the pod's own.
     unhelped: dict[str, dict[str, Reason]] = field(default_factory=dict)
     # The node, existing or upcoming, that each other pending pod fits on, by its key.

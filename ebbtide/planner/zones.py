@@ -6,7 +6,6 @@ nodes of the others.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.context import PlanContext
@@ -30,7 +29,7 @@ class ZoneSpread:
         """For the workloads of these pods: the zones that each was in when first asked about, if several."""
         names = {workload_of(pod.shape) for pod in pods if pod.shape.prefers_zones} - {""}
         for name in names.difference(self._first_counts):
-            self._first_counts[name] = len(self._zones_of(name, len(self._nodes_in)))
+            self._first_counts[name] = len(self._zones_of(name, len(self._simulation.zones())))
         return {name: count for name in sorted(names) if (count := self._first_counts[name]) > 1}
 
     def short_of(self, counts: dict[str, int]) -> list[str]:
@@ -40,7 +39,7 @@ class ZoneSpread:
         self, pods: Sequence[Pod], among: NodeSet, counts: dict[str, int] | None = None
     ) -> tuple[list[tuple[Pod, str]], list[Pod]]:
         """Places a pod in each zone that its workload is not in, up to its count. Returns those, and the other pods."""
-        simulation, zones = self._simulation, self._nodes_in
+        simulation, zones = self._simulation, self._simulation.zones()
         spread = [(pod, workload_of(pod.shape)) for pod in pods if pod.shape.prefers_zones and pod.shape.owner]
         for pod, _ in spread:
             simulation.unplace(pod)
@@ -55,13 +54,6 @@ class ZoneSpread:
                     used[name].add(simulation.node(destination).zone)
         done = {id(pod) for pod, _ in placed}
         return placed, [pod for pod in pods if id(pod) not in done]
-
-    @cached_property
-    def _nodes_in(self) -> dict[str, NodeSet]:
-        names: dict[str, list[str]] = defaultdict(list)
-        for node in self._context.nodes.values():
-            names[node.zone].append(node.name)
-        return {zone: self._simulation.node_set(each) for zone, each in names.items() if zone}
 
     def _zones_of(self, name: str, enough: int) -> set[str]:
         if name not in self._pods:

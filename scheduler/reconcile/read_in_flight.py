@@ -13,7 +13,7 @@ from ebbtide.planner.disruption import DisruptionReason, known_reason
 from ebbtide.planner.eviction_times import LATEST_REPLACEMENT_SECONDS
 from ebbtide.planner.inputs import Backoff, DeletionStage, EvictedPod, GroupHistory, InFlight, OpenDeletion, Purchase
 from ebbtide.providers.base import Group, instance_key
-from models import actions, deletions, evictions, scale_ups
+from models import actions, deletions, evictions, replacements, scale_ups
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, ScaleUpState, State
 from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, ScaleUp, ScaleUpPod
@@ -34,6 +34,7 @@ def read_in_flight(
             promised[row.node_group] = max(promised.get(row.node_group, 0), row.size_before + row.delta)
     return InFlight(
         deletions=[_open_deletion(row) for row in deletions.outlines(tx)],
+        replacements=replacements.open_replacements(tx),
         evicted=_evicted(tx),
         open_evictions=evictions.open_evictions(tx),
         past_evictions=read_past_evictions(tx, repeat_delay),

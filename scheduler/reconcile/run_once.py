@@ -22,7 +22,15 @@ from models.database import Transaction
 from models.states import Mode, ScaleUpState
 from models.tables import NodeGroup
 from scheduler.leadership.database_lease import DatabaseLease
-from scheduler.reconcile import documents, dry_run, replacement_pods, store_plan, sync_taints, track_scale_ups
+from scheduler.reconcile import (
+    documents,
+    dry_run,
+    replacement_pods,
+    store_plan,
+    store_replacements,
+    sync_taints,
+    track_scale_ups,
+)
 from scheduler.reconcile.read_groups import NodeGroupReader
 from scheduler.reconcile.read_in_flight import read_bought, read_in_flight, read_scaled_up_for, with_calls_since
 from scheduler.reconcile.removed_nodes import RemovedNodes
@@ -153,10 +161,11 @@ class Reconciler:
         settled_before = self._group_reader.fresh_at - self._provider.settle_seconds
         failed = track_scale_ups.follow(tx, inputs.provisioning, node_groups, nodes, settings, settled_before)
         track_scale_ups.record_working(tx, inputs.newly_working)
+        replacing = store_replacements.store(tx, plan, settings)
         started = store_plan.store_actions(tx, plan, node_groups, inputs.in_flight, settings)
         store_plan.forget_backoffs(tx, inputs.in_flight, node_groups, nodes)
         if self._inherited:
             self._inherited &= {node.uid for node in nodes if sync_taints.has_foreign_taint(node)}
         untaint_after = self._provider.call_seconds + self._provider.settle_seconds
         sync_taints.sync(tx, plan, node_groups, settings, self._inherited, untaint_after)
-        return failed or started or resumed
+        return failed or replacing or started or resumed

@@ -12,7 +12,7 @@ from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, RebalanceEviction, UnregisteredInstance, Verdict
 from ebbtide.providers.base import instance_key
 from ebbtide.settings import Settings
-from models import actions, deletions, evictions, journal, known_nodes, scale_ups
+from models import actions, deletions, evictions, journal, known_nodes, replacements, scale_ups
 from models.database import Transaction
 from models.journal import Kind
 from models.states import CANCELLABLE, EvictionReason, State
@@ -20,6 +20,8 @@ from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, OperatorAc
 from workers.engine import dispatch
 
 _BACKOFF_RESET_SECONDS = 24 * 3600.0
+# The destination of a pod that is evicted ahead of its room, because the cloud is about to take its node.
+NO_ROOM_YET = "(no room yet)"
 
 
 def store_groups(tx: Transaction, groups: NodeGroups, nodes: Sequence[Node]) -> None:
@@ -54,15 +56,23 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
         ended = {each.node_uid for each in in_flight.deletions} - open_rows.keys()
         # A deletion may have been planned for the instance before it had this Node.
         leaving = {instance_key(row.provider_id) for row in open_rows.values()}
+        # An operator may have taken a node out of its replacement, too.
+        old_nodes = replacements.open_old_nodes(tx) if any(each.due for each in plan.start) else {}
+        ended |= {each.node.uid for each in plan.start if each.due and each.node.uid not in old_nodes}
         for verdict in (each for each in plan.start if each.node.uid not in ended):
             is_withdrawn = verdict.disruption is DisruptionReason.REQUESTED and verdict.node.name not in asked
             if (outline := open_rows.get(verdict.node.uid)) is None:
-                if not is_withdrawn and instance_key(verdict.node.provider_id) not in leaving:
-                    rows.append(begin_deletion(tx, verdict, asked.get(verdict.node.name)))
+                if is_withdrawn or instance_key(verdict.node.provider_id) in leaving:
+                    continue
+                row = begin_deletion(tx, verdict, asked.get(verdict.node.name))
             elif outline.awaits_jobs and outline.state is State.DRAINING and not verdict.jobs:
-                rows.append(row := tx.session.get_one(Deletion, outline.id))
-                _set_moves(row, verdict)
+                _set_moves(row := tx.session.get_one(Deletion, outline.id), verdict)
                 deletions.resume(tx, row)
+            else:
+                continue
+            rows.append(row)
+            if verdict.due:
+                replacements.attach(tx, old_nodes[verdict.node.uid], row)
         going = [each for each in plan.unregistered if each.disruption and instance_key(each.id) not in leaving]
         rows += [_begin_instance_deletion(tx, instance, settings) for instance in going]
         for eviction in plan.rebalance_evictions:
@@ -90,6 +100,8 @@ def describe_deletion(row: Deletion, verdict: Verdict, request: OperatorAction |
     detail = f"{verdict.disruption}, at {verdict.utilization:.0%} utilization, with {len(verdict.moves)} pod(s) to move"
     remarks = [
         f"requested by {request.actor}: {request.reason}" if request else detail,
+        verdict.due.why if verdict.due and not request else "",
+        f"{len(verdict.staying)} pod(s) may not be evicted, and stay to the end" if verdict.staying else "",
         f"{Code.WAITING_FOR_JOBS}: {len(verdict.jobs)} pod(s) to finish first" if verdict.jobs else "",
         f"{Code.SURGE}: {len(verdict.surges)} pod(s) to be replaced first" if verdict.surges else "",
         f"held earlier by {', '.join(verdict.held_by)}" if verdict.held_by else "",
@@ -114,7 +126,8 @@ def _begin_instance_deletion(tx: Transaction, instance: UnregisteredInstance, se
 
 def _set_moves(row: Deletion, verdict: Verdict) -> None:
     row.reason, row.needs_drain = str(verdict.disruption), verdict.needs_drain
-    row.moves = {pod.uid: f"{pod.key} -> {to}" for pod, to in verdict.moves}
+    row.moves = {pod.uid: f"{pod.key} -> {to or NO_ROOM_YET}" for pod, to in verdict.moves}
+    row.notice_deadline_at = verdict.due.deadline if verdict.due else None
     row.surges = [pod.uid for pod in verdict.surges]
 
 

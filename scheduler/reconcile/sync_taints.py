@@ -46,7 +46,7 @@ def sync(
         wanted.setdefault(verdict.node.uid, (verdict, MarkAction.SOFT_TAINT, urgent))
     # Drains wait for an urgent row, so for a node that is still to go it is left to end by itself, even if the taint
     # has been seen here or the node has got a slot: the scheduler may not have seen any taint on it yet.
-    going = being_deleted | {verdict.node.uid for verdict in staying if verdict.unneeded}
+    going = being_deleted | {verdict.node.uid for verdict in staying if _repels_pods(verdict)}
     going -= wanted.keys()
     for row in tx.session.scalars(select(MarkChange)).all():
         if row.node_uid in wanted and wanted[row.node_uid][1] is row.action:
@@ -70,6 +70,10 @@ def sync(
     dispatch.enqueue(tx, rows)
 
 
+def _repels_pods(verdict: Verdict) -> bool:
+    return verdict.unneeded or verdict.next_in_line
+
+
 def _lifts(
     verdicts: list[Verdict], groups: NodeGroups, settings: Settings, inherited: set[str]
 ) -> Iterator[tuple[Verdict, MarkAction]]:
@@ -83,7 +87,9 @@ def _lifts(
         elif marks.owned(node) & marks.FOR_DELETION:
             if is_running:
                 yield verdict, MarkAction.UNTAINT
-        elif Mark.SOFT_TAINT in marks.owned(node) and not (verdict.unneeded and settings.max_bulk_soft_taint_count):
+        elif Mark.SOFT_TAINT in marks.owned(node) and not (
+            _repels_pods(verdict) and settings.max_bulk_soft_taint_count
+        ):
             yield verdict, MarkAction.LIFT_SOFT_TAINT
 
 
@@ -91,7 +97,7 @@ def _soft_taints(verdicts: list[Verdict], plan: Plan, most: int, *, moving: bool
     """Each with whether it is urgent: once pods are to move, every node that the plan would empty must repel them."""
     allowance, waiting = most, {verdict.node.uid for verdict in plan.waiting}
     for verdict in verdicts if most else ():
-        if not verdict.unneeded or marks.carries(verdict.node, Mark.SOFT_TAINT):
+        if not _repels_pods(verdict) or marks.carries(verdict.node, Mark.SOFT_TAINT):
             continue
         if moving or verdict.node.uid in waiting:
             yield verdict, True

@@ -20,12 +20,13 @@ def follow(
 ) -> bool:
     """`ids` were provisioning before `groups` was read, which shows every call that ended by `settled_before`.
 
-    Returns whether any failed.
+    Returns whether any failed, or a replacement has got a successor.
     """
     if not ids:
         return False
     by_key = {instance_key(node.provider_id): node for node in nodes}
     rows, failed = scale_ups.open_rows(tx), []
+    awaited = [(row, row.state, row.registered) for row in rows if row.replacement_id]
     for row in (row for row in rows if row.id in ids and row.state is ScaleUpState.PROVISIONING):
         group = groups.by_id.get(row.node_group)
         if group is None or group.unreadable:
@@ -44,7 +45,7 @@ def follow(
         else:
             scale_ups.move(tx, row, ScaleUpState.FULFILLED, f"{row.delta} registered")
     dispatch.enqueue(tx, failed)
-    return bool(failed)
+    return bool(failed) or any((row.state, row.registered) != (state, known) for row, state, known in awaited)
 
 
 def record_working(tx: Transaction, ready: Mapping[str, Purchase]) -> None:

@@ -154,7 +154,9 @@ def _provision(settings: Settings, group: Group | None, message: str, tx: Transa
     scale_ups.move(tx, row, ScaleUpState.PROVISIONING, message)
     row.deadline_at = (row.called_at or tx.now) + scale_ups.provision_seconds(group, settings)
     row.outcome, row.settles_at = "", max(row.settles_at or 0, tx.now)
-    tx.group(row.node_group).grown_at = tx.now
+    # A successor only takes an old node's place, so it starts no cooldown.
+    if row.replacement_id is None:
+        tx.group(row.node_group).grown_at = tx.now
 
 
 def _move(state: ScaleUpState, message: str) -> Change:

@@ -167,8 +167,10 @@ class _Round:
                 evicted += 1
 
     def _welcomes_pods(self, load: Load) -> bool:
-        node = load.node
-        codes = {reason.code for reason in self._verdicts[node.name].reasons}
+        node, verdict = load.node, self._verdicts[load.node.name]
+        codes = {reason.code for reason in verdict.reasons}
+        if verdict.next_in_line or Code.SUCCESSOR in codes:
+            return False
         is_wanted_gone = (codes and codes <= _POSTPONED) or any(taint.key == keys.SOFT_TAINT for taint in node.taints)
         return not node.unschedulable and not is_wanted_gone
 

@@ -45,7 +45,8 @@ def within_limits(due: Candidates, context: PlanContext, pdbs: PdbTracker) -> tu
     for may_wait in (False, True):
         for candidate in occupied:
             if len(chosen) < slots and candidate not in chosen:
-                candidate.verdict.reasons = allowance.take(candidate.reschedulable, may_wait=may_wait)
+                refusals = allowance.take(candidate.reschedulable, may_wait=may_wait)
+                candidate.verdict.reasons = [] if candidate.policy.is_inevitable else refusals
                 if not candidate.verdict.reasons:
                     chosen.add(candidate)
     return empty, [candidate for candidate in occupied if candidate in chosen]
@@ -98,8 +99,14 @@ def without_stranding(
     deferred = [pod for pod in reserved.evicting if pod.uid in were_deferred and pod.deleted is None]
     moving = [pod for pod in reserved.evicting if pod.uid not in were_deferred or pod.deleted is not None]
     moving += reserved.replacement_pods
-    drains = _safe_part(drains, moving, deferred, _destinations([*moving, *deferred], reserved.statuses, check), check)
+    # These pods leave their nodes anyway, so the others make way for them.
+    forced = [candidate for candidate in drains if candidate.policy.is_inevitable]
+    moving += (pod for candidate in forced for pod, _ in candidate.verdict.moves)
+    drains = [candidate for candidate in drains if not candidate.policy.is_inevitable]
     checkpoint = simulation.checkpoint()
+    for candidate in forced:
+        simulation.taint(candidate.name)
+    drains = _safe_part(drains, moving, deferred, _destinations([*moving, *deferred], reserved.statuses, check), check)
     for candidate in drains:
         simulation.taint(candidate.name)
     # A deferred pod still runs on its node, so the room that is reserved for it is not taken yet.
@@ -108,7 +115,7 @@ def without_stranding(
     unsent = [*deferred, *(pod for candidate in drains for pod in candidate.reschedulable)]
     deferred = choose_deferred(moving, unsent, _destinations(moving, reserved.statuses, check), check)
     simulation.rollback(checkpoint)
-    return drains, deferred
+    return forced + drains, deferred
 
 
 def keep_if_tight(candidate: Candidate, check: StrandingCheck) -> None:

@@ -12,6 +12,7 @@ from ebbtide.planner.accelerators import gpu_resource
 from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.disruption import POLICIES, DisruptionPolicy, DisruptionReason, reason_for
+from ebbtide.planner.due_nodes import DueNodes
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses, backoff_seconds, is_failed_purchase
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.results import GroupHealth, PhaseResult, Verdict
@@ -56,31 +57,43 @@ class Eligibility(PhaseResult):
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     # In the order in which to try them. A preview includes nodes that stay, so as to find all their reasons.
     candidates: list[Candidate] = field(default_factory=list)
+    # Those that are due for replacement, in the order of their turns. They are not among the others.
+    to_replace: list[Candidate] = field(default_factory=list)
 
     def keep(self, kept: list[tuple[str, Reason]]) -> None:
         """Adds what other phases need the nodes for. They may name nodes that are only simulated."""
         for name, reason in dict.fromkeys(kept):
-            if name in self.verdicts:
-                self.verdicts[name].reasons.append(reason)
+            verdict = self.verdicts.get(name)
+            if verdict and not (verdict.due and POLICIES[verdict.due.reason].is_inevitable):
+                verdict.reasons.append(reason)
 
 
-def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupHealth, pdbs: Budgets) -> Eligibility:
+def find_candidates(
+    context: PlanContext, statuses: NodeStatuses, due: DueNodes, health: GroupHealth, pdbs: Budgets
+) -> Eligibility:
     result, settings, now = Eligibility(), context.settings, context.now
     for name, pods in sort_pods(context.nodes.values(), context.snapshot.pods, context, pdbs).items():
         verdict = result.verdicts[name] = Verdict(node=pods.node, group=context.group_id(name))
+        verdict.due, verdict.next_in_line = due.by_name.get(name), name in due.next_in_line
         verdict.utilization, resource, threshold = utilization(pods, context.pods_on[name], context)
         if statuses[name] in _NOT_IN_SERVICE:
             verdict.reasons.append(_NOT_IN_SERVICE[statuses[name]])
             continue
+        if name in due.successors:
+            verdict.reasons.append(Reason(Code.SUCCESSOR, f"it is a successor in replacement {due.successors[name]}"))
+            continue
+        forced = verdict.due.reason if verdict.due else _forced(name, context)
+        if forced and POLICIES[forced].is_inevitable:
+            pods = sort_pods([pods.node], context.pods_on[name], context, pdbs, awaits_jobs=False)[name]
         needs_drain, is_unready = bool(pods.reschedulable or pods.maybe_blocking), statuses[name] is NodeStatus.UNREADY
         is_tainted = statuses[name] is NodeStatus.AWAITING_JOBS
-        forced, never_ready = _forced(name, context), is_unready and is_failed_purchase(pods.node, context)
+        never_ready = is_unready and is_failed_purchase(pods.node, context)
         disruption = reason_for(forced, is_unready=is_unready, is_never_ready=never_ready, needs_drain=needs_drain)
         policy = POLICIES[disruption]
         if is_tainted:
-            policy = replace(policy, needs_low_utilization=False, unneeded_time=None, order=-1)
+            policy = replace(policy, needs_low_utilization=False, unneeded_time=None, order=min(policy.order, -1))
         verdict.reasons += _blocking_reasons(pods.node, context.group(name), health, len(statuses), settings)
-        for until, reason in _backoffs(pods.node, context) if context.group(name) and context.has_history else ():
+        for until, reason in _backoffs(verdict, due, context) if verdict.group and context.has_history else ():
             if now < until:
                 result.recheck_at.append(until)
                 verdict.reasons.append(reason)
@@ -89,11 +102,16 @@ def find_candidates(context: PlanContext, statuses: NodeStatuses, health: GroupH
             continue
         verdict.disruption, verdict.needs_drain = disruption, needs_drain
         verdict.jobs, verdict.surges = pods.jobs, pods.surges
-        result.candidates.append(candidate := Candidate(verdict, policy, pods, is_tainted))
+        candidate = Candidate(verdict, policy, pods, is_tainted)
+        (result.to_replace if verdict.due else result.candidates).append(candidate)
+        if policy.is_inevitable:
+            verdict.staying = [pod for pod in pods.maybe_blocking if _has_to_stay(pod, context, pdbs)]
+            continue
         for reason in _pod_reasons(candidate, context, pdbs):
             (candidate.waits if _is_a_wait(reason) and not context.preview else verdict.reasons).append(reason)
             result.recheck_at += [reason.until] if reason.until else []
     result.candidates = _in_order(result.candidates, statuses, context)
+    result.to_replace.sort(key=lambda each: (each.policy.order, each.verdict.node.created, each.name))
     return result
 
 
@@ -118,6 +136,12 @@ def _pod_reasons(candidate: Candidate, context: PlanContext, pdbs: Budgets) -> l
             [pod for pod in candidate.reschedulable if pod.deleted is None], candidate.verdict.node
         )
     return list(dict.fromkeys(found))
+
+
+def _has_to_stay(pod: Pod, context: PlanContext, pdbs: Budgets) -> bool:
+    """A budget is left to the drain, which evicts the pod as soon as that allows it."""
+    blockers = eviction_rules.blockers(pod, context.snapshot, pdbs, context.settings, context.now)
+    return pod.deleted is None and any(reason != pdbs.blocker(pod) for reason in blockers)
 
 
 def _is_a_wait(reason: Reason) -> bool:
@@ -146,15 +170,16 @@ def _blocking_reasons(
         yield Reason(Code.CLUSTER_UNHEALTHY, f"{health.unready} of the cluster's {cluster_size} nodes are unready")
 
 
-def _backoffs(node: Node, context: PlanContext) -> Iterator[tuple[float, Reason]]:
-    """When each backoff of the node ends, or has ended."""
-    if failed := context.in_flight.node_backoffs.get(node.uid):
+def _backoffs(verdict: Verdict, due: DueNodes, context: PlanContext) -> Iterator[tuple[float, Reason]]:
+    """When each backoff of the node ends, or has ended. An interruption notice ends those that came before it."""
+    node, noticed_at = verdict.node, due.noticed_at.get(verdict.node.uid, 0.0)
+    if (failed := context.in_flight.node_backoffs.get(node.uid)) and failed.last >= noticed_at:
         until = failed.last + backoff_seconds(context.settings, failed.count)
         yield (
             until,
             Reason(Code.BACKOFF, f"it is in backoff after {failed.count} failed or cancelled deletion(s) in a row"),
         )
-    if until := context.previous.cancelled_until.get(node.uid, 0.0):
+    if not noticed_at and (until := context.previous.cancelled_until.get(node.uid, 0.0)):
         yield until, Reason(Code.BACKOFF, "it was given back a short while ago, because pods needed it")
 
 

@@ -1,7 +1,7 @@
 """The minimum size of each group, and of the cluster in cores and memory."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ebbtide.cluster.objects import Node
 from ebbtide.cluster.quantity import GIB
@@ -14,9 +14,11 @@ from ebbtide.planner.reasons import Code, Reason, about_group
 class Minimums:
     """Counts down how much may still go. Nodes that are being drained or deleted count as gone."""
 
-    def __init__(self, context: PlanContext, statuses: NodeStatuses) -> None:
+    def __init__(self, context: PlanContext, statuses: NodeStatuses, successors: Container[str] = ()) -> None:
+        """`successors` count only once they are Ready."""
         self._context = context
         staying = statuses.named(*set(NodeStatus) - {NodeStatus.DRAINING, NodeStatus.DELETING})
+        staying = [name for name in staying if name not in successors or statuses[name] is NodeStatus.READY]
         nodes = Counter(map(context.group_id, staying))
         # Once the cloud has been called, its target size may or may not show it. The count of nodes always does.
         stages = (DeletionStage.DRAINING, DeletionStage.DRAINING_EMPTY, DeletionStage.DRAINED)
@@ -42,6 +44,12 @@ class Minimums:
         for name, least in (("cpu", f"{settings.cores_total[0]} cores"), ("memory", f"{settings.memory_total[0]} GiB")):
             if node.capacity.get(name, 0) > self._spare[name]:
                 yield Reason(Code.CLUSTER_MINIMUM, f"the cluster would fall below its minimum of {least}")
+
+    def lacking(self, node: Node) -> int:
+        """How many nodes its group would have to gain before this one could go."""
+        if not any(self.objections(node)):
+            return 0
+        return max(1 - self._spare_nodes.get(self._context.group_id(node.name), 1), 1)
 
     def remove(self, node: Node) -> None:
         self._spare_nodes[self._context.group_id(node.name)] -= 1

@@ -1,5 +1,6 @@
 """Scale-down's phase of a plan: which candidates are unneeded, which of those are due, and which of those start."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ebbtide.cluster.objects import Pod
@@ -12,6 +13,7 @@ from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import PhaseResult, ScaleUpPlan, Verdict
 from ebbtide.planner.scale_down import admission, delays
 from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
+from ebbtide.planner.scale_down.minimums import Minimums
 from ebbtide.planner.scale_down.stranding import StrandingCheck
 from ebbtide.planner.scale_down.unneeded import UnneededNodes
 from ebbtide.planner.simulation.cluster import Simulation
@@ -34,11 +36,7 @@ class ScaleDown(PhaseResult):
 
     def redo_moves(self, simulation: Simulation) -> None:
         """Puts the planned moves back in the simulation, if the stranding check has `undone` them."""
-        for verdict in (each for each in self.undone if each.unneeded):
-            simulation.taint(verdict.node.name)
-            for pod, destination in verdict.moves:
-                simulation.unplace(pod)
-                simulation.place(pod, destination)
+        _play_moves((each for each in self.undone if each.unneeded), simulation)
 
 
 def plan_scale_down(
@@ -46,11 +44,14 @@ def plan_scale_down(
     eligibility: Eligibility,
     reserved: Reservations,
     scale_ups: list[ScaleUpPlan],
+    replaced: list[Candidate],
+    minimums: Minimums,
     simulation: Simulation,
     pdbs: PdbTracker,
 ) -> ScaleDown:
     """Completes the verdicts of `eligibility`, and charges the PDBs of the drains that start.
 
+    `replaced` are the old nodes whose room is Ready. They have their moves, and `minimums` counts them as gone.
     A node that waits for its Jobs and is no longer unneeded is added to the cancellations of `reserved`.
     """
     result, candidates, previous = ScaleDown(eligibility.verdicts), eligibility.candidates, context.previous
@@ -59,7 +60,8 @@ def plan_scale_down(
     if context.has_history:
         _recheck_tight_fits(candidates, reserved, context, simulation)
     unmoved = simulation.checkpoint()
-    unneeded = UnneededNodes(context, eligibility, reserved, simulation, pdbs).choose()
+    _play_moves((each.verdict for each in replaced), simulation)
+    unneeded = replaced + UnneededNodes(context, eligibility, reserved, minimums, simulation, pdbs).choose()
     if context.preview:
         return result
 
@@ -96,8 +98,17 @@ def plan_scale_down(
         # A node that turned out to stay has room, which changes what the other nodes can do.
         result.recheck_at.append(context.now + 0.1)
     _cancel_needed_nodes(result.verdicts, reserved, context)
-    _note_protections(candidates, previous)
+    _note_protections(candidates + eligibility.to_replace, previous)
     return result
+
+
+def _play_moves(verdicts: Iterable[Verdict], simulation: Simulation) -> None:
+    for verdict in verdicts:
+        simulation.taint(verdict.node.name)
+        for pod, destination in verdict.moves:
+            simulation.unplace(pod)
+            if destination:
+                simulation.place(pod, destination)
 
 
 def _cancel_needed_nodes(verdicts: dict[str, Verdict], reserved: Reservations, context: PlanContext) -> None:

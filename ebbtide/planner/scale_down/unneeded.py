@@ -11,18 +11,18 @@ from collections import defaultdict
 from ebbtide.cluster.objects import Pod
 from ebbtide.name_lists import few
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.due_nodes import DueNodes
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
-from ebbtide.planner.reasons import Code, Reason, about, about_workload
+from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.reservations import Reservations
+from ebbtide.planner.results import Verdict
 from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
 from ebbtide.planner.scale_down.minimums import Minimums
-from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions, deadlocks
+from ebbtide.planner.scale_down.moves import PodMover
+from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions
 from ebbtide.planner.simulation.cluster import Simulation
-from ebbtide.planner.zones import ZoneSpread
 
-# Saying which resource each node lacks takes a pass over the nodes, so a plan does it only this much.
-MOST_NODES_ITEMIZED = 50_000
 # With more pods to move than this, a plan trades a little tightness for speed, and a preview no longer looks for
 # further reasons on every node that stays anyway.
 MANY_PODS = 5_000
@@ -30,38 +30,56 @@ MANY_PODS = 5_000
 MOST_FAILED_RECEIVERS = 20
 
 
-def destination_order(context: PlanContext, statuses: NodeStatuses, candidates: list[Candidate]) -> list[str]:
-    """The order in which nodes are given pods: those that stay anyway, those that the last plan kept, the others."""
+def destination_order(
+    context: PlanContext, statuses: NodeStatuses, due: DueNodes, candidates: list[Candidate]
+) -> list[str]:
+    """The order in which nodes are given pods.
+
+    Successors come first, as for the scheduler, which prefers empty nodes. Then those that stay anyway, those that the
+    last plan kept, the other candidates, and last those that are next in line for replacement.
+    """
     minimums = Minimums(context, statuses)
     removable = [c.verdict.node for c in reversed(candidates) if not c.verdict.reasons]
     removable = [node for node in removable if not any(minimums.objections(node))]
     removable.sort(key=lambda node: node.uid in context.previous.unneeded_since)
     last = dict.fromkeys(node.name for node in removable)
-    return [*(name for name in context.nodes if name not in last), *last]
+    names = [*(name for name in context.nodes if name not in last), *last]
+    return sorted(names, key=lambda name: (name in due.next_in_line) - (name in due.successors))
+
+
+def _takes_pods(verdict: Verdict) -> bool:
+    """Pods move once, and a successor's room is for the pods of its own replacement."""
+    return not verdict.next_in_line and not any(reason.code is Code.SUCCESSOR for reason in verdict.reasons)
 
 
 class UnneededNodes:
     """Tries to empty the candidates one after another, and writes the result in each one's verdict."""
 
     def __init__(
-        self, context: PlanContext, found: Eligibility, reserved: Reservations, simulation: Simulation, pdbs: PdbTracker
+        self,
+        context: PlanContext,
+        found: Eligibility,
+        reserved: Reservations,
+        minimums: Minimums,
+        simulation: Simulation,
+        pdbs: PdbTracker,
     ) -> None:
-        self._context, self._simulation, self._pdbs, candidates = context, simulation, pdbs, found.candidates
+        self._context, self._simulation, self._minimums, candidates = context, simulation, minimums, found.candidates
         self._candidates = {candidate.name: candidate for candidate in candidates}
         self._is_large = sum(len(candidate.reschedulable) for candidate in candidates) > MANY_PODS
-        self._minimums = Minimums(context, reserved.statuses)
         covered = (pod for candidate in candidates if candidate.pods.pdbs for pod in candidate.reschedulable)
         self._permanent = PermanentDisruptions(covered, reserved.evicting, pdbs)
-        self._destinations = simulation.node_set(reserved.statuses.named(NodeStatus.READY))
+        ready = (found.verdicts[name] for name in reserved.statuses.named(NodeStatus.READY))
+        self._destinations = simulation.node_set(each.node.name for each in ready if _takes_pods(each))
         self._received: dict[str, list[Pod]] = defaultdict(list)
-        self._zones = ZoneSpread(context, simulation, reserved.evicting)
-        self._surging = {id(pod) for candidate in candidates for pod in candidate.pods.surges}
-        self._itemized = self._failed_receivers = 0
+        self._mover = PodMover(context, candidates, reserved, simulation, pdbs, together=self._is_large)
+        self._failed_receivers = 0
 
     def choose(self) -> list[Candidate]:
         """The candidates that can all go together. They are left tainted in the simulation, with their pods moved."""
         context, candidates, stopwatch = self._context, self._candidates.values(), self._context.stopwatch
-        self._keep_unmodelled()
+        for candidate in candidates:
+            candidate.verdict.reasons += self._mover.unmodelled(candidate.reschedulable)
         kept = [candidate for candidate in candidates if candidate.verdict.reasons]
         for candidate in kept:
             self._explain_kept(candidate)
@@ -79,13 +97,6 @@ class UnneededNodes:
             candidate.verdict.reasons += self._minimums.objections(candidate.verdict.node)
         return [candidate for candidate in candidates if candidate.verdict.unneeded]
 
-    def _keep_unmodelled(self) -> None:
-        for candidate in self._candidates.values():
-            for pod in candidate.reschedulable:
-                for what in self._simulation.unmodelled(pod):
-                    reason = about(pod, Code.UNMODELLED, f"can't be simulated, because it uses {what}")
-                    candidate.verdict.reasons.append(reason)
-
     def _wants_every_reason(self, candidate: Candidate) -> bool:
         is_affordable = not self._is_large or candidate.name == self._context.explain
         return self._context.preview and is_affordable and bool(candidate.verdict.group)
@@ -95,8 +106,9 @@ class UnneededNodes:
         if self._wants_every_reason(candidate):
             checkpoint = self._simulation.checkpoint()
             self._simulation.taint(candidate.name)
-            candidate.verdict.moves, objections = self._move(candidate.reschedulable, candidate.name, thorough=True)
-            candidate.verdict.reasons += objections or []
+            moves = self._mover.move(candidate.reschedulable, candidate.name, self._destinations, thorough=True)
+            candidate.verdict.moves = moves.placed
+            candidate.verdict.reasons += self._mover.why_not(moves, candidate.name, self._destinations)
             self._simulation.rollback(checkpoint)
 
     def _try_removing(self, candidate: Candidate) -> None:
@@ -119,11 +131,10 @@ class UnneededNodes:
         simulation.taint(name)
         if received:
             pods = sorted(pods + received, key=self._context.sizes.of, reverse=True)
-        placed, objections = self._move(pods, name, thorough=thorough)
-        if objections is None and (stuck := deadlocks(pods, self._destinations, simulation, self._pdbs)):
-            objections = [reason for pod, reason in stuck if pod.node_name == name]
-        if objections is not None:
-            verdict.reasons += objections
+        moves = self._mover.move(pods, name, self._destinations, thorough=thorough)
+        placed = moves.placed
+        if moves.shortfall:
+            verdict.reasons += self._mover.why_not(moves, name, self._destinations)
             verdict.moves = [move for move in placed if thorough and move[0].node_name == name]
             simulation.rollback(checkpoint)
             return False
@@ -133,39 +144,3 @@ class UnneededNodes:
         for origin in (self._candidates[other].verdict for other in {pod.node_name for pod in received}):
             origin.moves = [(pod, simulation.where(pod) or "") for pod, _ in origin.moves]
         return True
-
-    def _move(self, pods: list[Pod], name: str, *, thorough: bool) -> tuple[list[tuple[Pod, str]], list[Reason] | None]:
-        """Moves pods off a node. Returns where to and, if it fails, the reasons that concern the node's own pods."""
-        simulation, among = self._simulation, self._destinations
-        zone_counts = self._zones.counts_to_keep(pods)
-        # In a surge the old pod still runs while the new one is scheduled.
-        surging = [pod for pod in pods if id(pod) in self._surging] if self._surging else []
-        old = [Pod(name=pod.name, shape=pod.shape) for pod in surging]
-        for twin, pod in zip(old, surging, strict=True):
-            simulation.place(twin, pod.node_name)
-        checkpoint = simulation.checkpoint()
-        placed, unplaced = simulation.move(pods, among, give_up=not thorough, together=self._is_large)
-        if unplaced:
-            return placed, [self._no_place(pod, name) for pod in unplaced if pod.node_name == name]
-        if short := self._zones.short_of(zone_counts):
-            simulation.rollback(checkpoint)
-            placed, rest = self._zones.place_apart(pods, among, zone_counts)
-            others, unplaced = simulation.move(rest, among)
-            placed += others
-            if short := (short if unplaced else self._zones.short_of(zone_counts)):
-                what = "is spread over {} zones, and would have room in fewer"
-                return placed, [
-                    about_workload(each, Code.ZONE_SPREAD, what.format(zone_counts[each])) for each in short
-                ]
-        for twin in old:
-            simulation.unplace(twin)
-        return placed, None
-
-    def _no_place(self, pod: Pod, name: str) -> Reason:
-        self._itemized += len(self._context.nodes)
-        others = self._destinations & ~self._simulation.node_set((name,))
-        itemize = self._itemized <= MOST_NODES_ITEMIZED or name == self._context.explain
-        refusals = self._simulation.refusals(pod, others, itemize=itemize)
-        details = "; ".join(f"{complaint} ({count} node{'s' * (count > 1)})" for complaint, count in refusals.items())
-        when = " while it still runs, as its surge needs" if id(pod) in self._surging else ""
-        return about(pod, Code.NO_PLACE, f"fits on no other node{when}: {details or 'there is none in service'}")

@@ -5,6 +5,7 @@ Pods are taken shape by shape, so that what holds for a shape is worked out once
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from operator import attrgetter
 
 from ebbtide.cluster import keys
@@ -16,6 +17,7 @@ from ebbtide.planner.context import PlanContext
 from ebbtide.planner.eviction_rules import is_expendable, is_long_terminating, must_leave
 from ebbtide.planner.node_status import option
 from ebbtide.planner.workloads import is_stateful
+from ebbtide.settings import Settings
 
 
 class NodePods:
@@ -49,7 +51,10 @@ class NodePods:
         self.surges: list[Pod] = []
 
 
-def sort_pods(nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs: Budgets) -> dict[str, NodePods]:
+def sort_pods(
+    nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs: Budgets, *, awaits_jobs: bool = True
+) -> dict[str, NodePods]:
+    settings = context.settings if awaits_jobs else replace(context.settings, wait_for_jobs=0.0)
     by_node = {node.name: NodePods(node) for node in nodes}
     by_shape: dict[Shape, list[Pod]] = defaultdict(list)
     for pod in pods:
@@ -58,12 +63,14 @@ def sort_pods(nodes: Iterable[Node], pods: list[Pod], context: PlanContext, pdbs
     for alike in by_shape.values():
         alike.sort(key=attrgetter("name"))
     for shape in sorted(by_shape, key=lambda shape: (-context.sizes[shape], by_shape[shape][0].key)):
-        _add_alike(by_shape[shape], by_node, context, pdbs)
+        _add_alike(by_shape[shape], by_node, context, pdbs, settings)
     return by_node
 
 
-def _add_alike(pods: list[Pod], by_node: dict[str, NodePods], context: PlanContext, pdbs: Budgets) -> None:
-    snapshot, settings, now, shape = context.snapshot, context.settings, context.now, pods[0].shape
+def _add_alike(
+    pods: list[Pod], by_node: dict[str, NodePods], context: PlanContext, pdbs: Budgets, settings: Settings
+) -> None:
+    snapshot, now, shape = context.snapshot, context.now, pods[0].shape
     size, covering = context.sizes[shape], pdbs.covering(shape)[:1]
     requests = {} if is_expendable(pods[0], settings) else shape.requests
     cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)

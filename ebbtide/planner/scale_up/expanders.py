@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import msgspec
 
+from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod, Resources
 from ebbtide.documents import Malformed, parse_document
 from ebbtide.planner.accelerators import accelerators_in
-from ebbtide.settings.expanders import Expander
+from ebbtide.planner.context import PlanContext
+from ebbtide.settings.expanders import Expander, parse_chain
 
 Priorities = list[tuple[int, re.Pattern[str]]]
 
@@ -59,6 +61,15 @@ def parse_priorities(data: Mapping[str, str] | None) -> Priorities:
         raise Malformed("'priorities' must map whole numbers to lists of regular expressions") from None
     except (re.error, OverflowError, RecursionError) as error:
         raise Malformed(f"{getattr(error, 'pattern', 'a rule')!r} is not a regular expression: {error}") from None
+
+
+def configured(context: PlanContext) -> tuple[tuple[Expander, ...], Priorities, list[str]]:
+    """The chain, its priorities, and a warning if those can't be read."""
+    chain, key = parse_chain(context.settings.expander), f"{context.settings.namespace}/{keys.PRIORITY_CONFIG_MAP}"
+    try:
+        return chain, parse_priorities(context.snapshot.config_maps.get(key)) if Expander.PRIORITY in chain else [], []
+    except Malformed as error:
+        return chain, [], [f"the priority expander prefers no group, because of ConfigMap {key}: {error}"]
 
 
 def priority_of(group: str, priorities: Priorities) -> float:

@@ -59,7 +59,7 @@ def add_upcoming(
             early = _take_early_nodes(ungrouped, unlisted, template) if template else []
             nodes = nodes + early
             result.unregistered[group.id] = len(unlisted) - len(early) + finder.booting(group, unregistered_since)
-        if template and context.unbound:
+        if template and (context.unbound or context.in_flight.replacements):
             finder.add_arrivals(group.id, template, nodes)
     finder.restore_placements()
     return result

@@ -104,6 +104,14 @@ class Simulation:
     def names(self, nodes: NodeSet) -> list[str]:
         return [self._index.nodes[number].name for number in members(nodes & self._index.all)]
 
+    def zones(self) -> dict[str, NodeSet]:
+        """The nodes of each zone, as `Node.zone` names it."""
+        current, old = (self._index.topology(key) for key in keys.ZONES)
+        found = dict(current.domains)
+        for zone, nodes in old.domains.items():
+            found[zone] = found.get(zone, 0) | (nodes & ~current.labelled)
+        return {zone: nodes for zone, nodes in found.items() if zone and nodes}
+
     # Asking. A pod that is on a node gets in its own way, so `unplace` it first.
 
     def find(self, pod: Pod, among: Among = None) -> str | None:

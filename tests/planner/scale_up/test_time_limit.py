@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from ebbtide.planner.reasons import Code
-from ebbtide.planner.scale_up.orchestrator import RUNS_WHEN_LATE
+from ebbtide.planner.scale_up.new_nodes import RUNS_WHEN_LATE
 from scheduler.observability.plan_metrics import is_refusal
 from tests.planner.manifests import pod
 from tests.planner.mixed_workloads import mixed_scene

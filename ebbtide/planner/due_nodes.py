@@ -1,0 +1,140 @@
+"""Which nodes are due for replacement and why, which soon will be, and which are the successors of others."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ebbtide.cluster.objects import Node
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.disruption import DisruptionReason, Due
+from ebbtide.planner.eviction_rules import node_opt_out
+from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
+from ebbtide.planner.inputs import Order
+from ebbtide.planner.interruptions import notice_of
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses
+from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.results import PhaseResult
+from ebbtide.providers.base import instance_key
+from ebbtide.settings.spellings import format_duration
+from ebbtide.windows import stamp
+
+# A node that outlives its notice's deadline by this much shows that the deadline was wrong.
+_STALE_NOTICE_SECONDS = 300.0
+# The last part of its age in which a node may be next in line, at most.
+_LAST_SHARE_OF_AGE = 0.25
+
+
+@dataclass
+class DueNodes(PhaseResult):
+    """Nodes are named. `Memory` describes the fields that it takes over."""
+
+    by_name: dict[str, Due] = field(default_factory=dict)
+    # Those that are due, or about to expire.
+    next_in_line: set[str] = field(default_factory=set)
+    # The nodes that an open replacement has added, or may have, each with its ID.
+    successors: dict[str, int] = field(default_factory=dict)
+    # The drifted nodes that are not due, because their successors would be drifted too.
+    stopped: dict[str, Reason] = field(default_factory=dict)
+    noticed_at: dict[str, float] = field(default_factory=dict)
+    born_drifted: dict[str, float] = field(default_factory=dict)
+
+
+def find_due_nodes(context: PlanContext, statuses: NodeStatuses) -> DueNodes:
+    result, replacements = DueNodes(), context.in_flight.replacements
+    for replacement in replacements:
+        for order in replacement.orders:
+            result.successors |= dict.fromkeys(_nodes_of(order, context), replacement.id)
+    if context.settings.replace_drifted_nodes:
+        _find_born_drifted(result, context)
+    under_replacement = {uid for replacement in replacements for uid in replacement.old_nodes}
+    for name, node in context.nodes.items():
+        if not context.group_id(name) or statuses[name] is NodeStatus.DELETING:
+            continue
+        due = _interruption(node, result, context) or _request(name, context)
+        # An unready node has a policy of its own, and so has one that is being removed without a successor.
+        is_free = statuses[name] is NodeStatus.READY and name not in context.in_flight.forced
+        is_eligible = is_free or node.uid in under_replacement
+        if not due and is_eligible and name not in result.successors and not node_opt_out(node):
+            due = _drift(node, result, context) or _expiry(node, result, context)
+        if due:
+            result.by_name[name] = due
+            result.next_in_line.add(name)
+            result.successors.pop(name, None)
+            result.stopped.pop(name, None)
+    return result
+
+
+def _nodes_of(order: Order, context: PlanContext) -> Iterator[str]:
+    """A node can register before a loop has attributed its instance, and would then pass for an unneeded one."""
+    for node in context.members.get(order.group, ()):
+        key = instance_key(node.provider_id)
+        if order.instances_before is None:
+            is_new = node.created >= context.previous.planned_at - CLOCK_SLACK_SECONDS
+        else:
+            is_new = key not in order.instances_before
+        if key in order.instances or (order.unlisted and is_new):
+            yield node.name
+
+
+def _find_born_drifted(result: DueNodes, context: PlanContext) -> None:
+    """A group is tried again after a long wait, or as soon as it has launched a node that is not drifted."""
+    groups, now = context.node_groups.by_id, context.now
+    for group, at in context.previous.born_drifted.items():
+        newer = (node for node in context.members.get(group, ()) if node.created > at)
+        is_mended = any(not _drift_of(node, context) for node in newer)
+        if not is_mended and now < at + context.settings.node_group_backoff_reset_timeout:
+            result.born_drifted[group] = at
+    for order in (order for replacement in context.in_flight.replacements for order in replacement.orders):
+        listed = groups[order.group].instances if order.group in groups else {}
+        if any(listed[key].drift for key in order.instances if key in listed):
+            result.born_drifted.setdefault(order.group, now)
+    for group in result.born_drifted:
+        result.warnings.append(f"drifted nodes of group {group} are not replaced, since a successor was born drifted")
+
+
+def _interruption(node: Node, result: DueNodes, context: PlanContext) -> Due | None:
+    first_seen = min(context.previous.noticed_at.get(node.uid, context.now), context.now)
+    if (notice := notice_of(node, context.settings, first_seen)) is None:
+        return None
+    result.noticed_at[node.uid] = first_seen
+    if notice.deadline is None or context.now > notice.deadline + _STALE_NOTICE_SECONDS:
+        return Due(DisruptionReason.INTERRUPTED, f"it has {notice.what}")
+    why = f"it has {notice.what}, and the cloud takes it at {stamp(notice.deadline)}"
+    return Due(DisruptionReason.INTERRUPTED, why, notice.deadline)
+
+
+def _request(name: str, context: PlanContext) -> Due | None:
+    is_asked = name in context.in_flight.to_replace
+    return Due(DisruptionReason.REQUESTED, "an operator asked for its replacement") if is_asked else None
+
+
+def _drift_of(node: Node, context: PlanContext) -> str:
+    group = context.group(node.name)
+    instance = group.find(node.provider_id) if group else None
+    return instance.drift if instance else ""
+
+
+def _drift(node: Node, result: DueNodes, context: PlanContext) -> Due | None:
+    if not context.settings.replace_drifted_nodes or not (drift := _drift_of(node, context)):
+        return None
+    group = context.group_id(node.name)
+    if group not in result.born_drifted:
+        return Due(DisruptionReason.DRIFTED, f"its instance {drift}")
+    until = result.born_drifted[group] + context.settings.node_group_backoff_reset_timeout
+    what = f"launched a successor that was drifted too, so its drifted nodes are not replaced before {stamp(until)}"
+    result.stopped[node.name] = about_group(group, Code.SUCCESSOR_DRIFTED, what)
+    return None
+
+
+def _expiry(node: Node, result: DueNodes, context: PlanContext) -> Due | None:
+    age = context.settings.max_node_age
+    if age <= 0 or not node.created:
+        return None
+    expires = node.created + age
+    if context.now >= expires:
+        return Due(DisruptionReason.EXPIRED, f"it is older than {format_duration(age)}")
+    # Nodes that were added together expire together, give or take the time that it takes to add one.
+    in_line_from = expires - min(age * _LAST_SHARE_OF_AGE, context.settings.max_node_provision_time)
+    if context.now >= in_line_from:
+        result.next_in_line.add(node.name)
+    result.recheck_at.append(expires)
+    return None

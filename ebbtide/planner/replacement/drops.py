@@ -1,0 +1,66 @@
+"""Which old nodes leave their replacement without having been drained. They are planned afresh, if still due."""
+
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.due_nodes import DueNodes
+from ebbtide.planner.eviction_rules import node_opt_out
+from ebbtide.planner.inputs import OpenReplacement
+from ebbtide.planner.ranking import Rank, rank_of
+from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.results import Drop, ReplacementPlan, Verdict
+
+# The most plans that may order successors for one replacement.
+MOST_ATTEMPTS = 5
+# Besides those that always end by themselves. Giving up at once would throw away successors for a pod's restart.
+_WORTH_WAITING = frozenset(
+    {Code.PDB, Code.LAST_READY, Code.PREDECESSOR_NOT_READY, Code.UNREADABLE, Code.CLUSTER_UNHEALTHY}
+    | {Code.OUT_OF_TIME, Code.PAUSED, Code.RECEIVES_PODS, Code.GROUP_HELD}
+)
+
+
+def find_drops(
+    replacement: OpenReplacement,
+    plan: ReplacementPlan,
+    lacks: dict[str, list[Reason]],
+    verdicts: dict[str, Verdict],
+    due: DueNodes,
+    context: PlanContext,
+) -> dict[str, Drop]:
+    """By node UID, like `lacks`, which says why a node has no room and can get none."""
+    by_uid = {verdict.node.uid: verdict for verdict in verdicts.values() if verdict.node.uid in replacement.old_nodes}
+    unstarted = replacement.old_nodes - {deletion.node_uid for deletion in context.in_flight.deletions}
+    is_idle = unstarted == replacement.old_nodes and not plan.scale_ups
+    is_overdue = is_idle and replacement.deadline is not None and context.now > replacement.deadline
+    drops = {}
+    for uid in sorted(unstarted):
+        verdict = by_uid.get(uid)
+        if verdict is None or verdict.node.name in context.node_groups.dying:
+            drops[uid] = Drop("the node went before it was drained")
+        elif stopped := due.stopped.get(verdict.node.name):
+            drops[uid] = Drop(stopped.with_code, is_failure=True)
+        elif verdict.due is None:
+            if not _is_unknown(verdict, context):
+                opt_out = node_opt_out(verdict.node)
+                drops[uid] = Drop(opt_out.with_code if opt_out else "it is no longer due for replacement")
+        elif uid in lacks and not any(reason.code is Code.GROUP_RESIZING for reason in lacks[uid]):
+            is_unfit = any(reason.code is Code.SUCCESSOR_UNFIT for reason in lacks[uid])
+            backs_off = is_unfit or replacement.attempts >= MOST_ATTEMPTS
+            drops[uid] = Drop(_joined(lacks[uid]), is_failure=True, backs_off=backs_off)
+        elif not plan.awaits_successors and not verdict.unneeded and uid not in lacks and _lasts(verdict.reasons):
+            drops[uid] = Drop(_joined(verdict.reasons))
+        if uid not in drops and verdict and is_overdue and not context.in_flight.paused:
+            why = f": {_joined(verdict.reasons)}" if verdict.reasons else ""
+            drops[uid] = Drop(f"its drain did not start in time{why}", backs_off=True)
+    return drops
+
+
+def _is_unknown(verdict: Verdict, context: PlanContext) -> bool:
+    """While a group can't be read, its nodes are in none, and so are not due."""
+    return not verdict.group and any(group.unreadable for group in context.node_groups.by_id.values())
+
+
+def _lasts(reasons: list[Reason]) -> bool:
+    return any(rank_of(each.code) is not Rank.PASSING and each.code not in _WORTH_WAITING for each in reasons)
+
+
+def _joined(reasons: list[Reason]) -> str:
+    return "; ".join(dict.fromkeys(reason.with_code for reason in reasons))

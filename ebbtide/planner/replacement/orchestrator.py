@@ -1,0 +1,288 @@
+"""Replacement's phase of a plan. It follows the open replacements, and then begins new ones as the slots allow.
+
+An old node drains only in a later plan than the one that began its replacement, through scale-down's own admission.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ebbtide.name_lists import few
+from ebbtide.planner.accelerators import accelerators_in, lacks_gpus
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.due_nodes import DueNodes
+from ebbtide.planner.eviction_times import last_eviction_time
+from ebbtide.planner.inputs import DeletionStage, OpenReplacement
+from ebbtide.planner.node_status import NodeStatus
+from ebbtide.planner.pdb import PdbTracker
+from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.replacement.arrivals import Arrivals, find_arrivals
+from ebbtide.planner.replacement.drops import MOST_ATTEMPTS, find_drops
+from ebbtide.planner.replacement.room import Found, Room
+from ebbtide.planner.replacement.supply import Supply
+from ebbtide.planner.reservations import Reservations
+from ebbtide.planner.results import PhaseResult, ReplacementPlan
+from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
+from ebbtide.planner.scale_down.minimums import Minimums
+from ebbtide.planner.scale_down.moves import PodMover
+from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions
+from ebbtide.planner.scale_up.templates import comes_with_node
+from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.simulation.filters.pod_affinity import AwaitedPod
+from ebbtide.planner.simulation.nodes import NodeSet
+
+_NO_SLOT = Reason(Code.NO_REPLACEMENT_SLOT, "it waits for one of the replacements in flight to finish")
+_PODS_IN_FLIGHT = Reason(Code.WAITING_FOR_PODS, "its room is checked again once the pods of other drains have landed")
+_OUT_OF_TIME = Reason(Code.OUT_OF_TIME, "the simulation ran out of time before it got here")
+_PAUSED = Reason(Code.PAUSED, "scale-down is paused")
+_WAITING = Reason(Code.WAITING_FOR_SUCCESSOR, "it waits until room for its pods is Ready")
+
+
+@dataclass
+class Replacing(PhaseResult):
+    """The open replacements and the new ones."""
+
+    replacements: list[ReplacementPlan] = field(default_factory=list)
+    # The old nodes that may drain now.
+    ready: list[Candidate] = field(default_factory=list)
+
+
+def plan_replacements(
+    context: PlanContext,
+    due: DueNodes,
+    eligibility: Eligibility,
+    reserved: Reservations,
+    minimums: Minimums,
+    supply: Supply,
+    simulation: Simulation,
+    pdbs: PdbTracker,
+) -> Replacing:
+    """Leaves the simulation as it was, but for the room that old nodes which can't drain yet will need."""
+    if not eligibility.to_replace and not context.in_flight.replacements:
+        return Replacing()
+    checkpoint = simulation.checkpoint()
+    planner = _Planner(context, due, eligibility, reserved, minimums, supply, simulation, pdbs)
+    planner.follow_open()
+    planner.begin_new()
+    simulation.rollback(checkpoint)
+
+    result, origins = planner.result, defaultdict[str, dict[str, None]](dict)
+    ready = {candidate.name for candidate in result.ready}
+    for verdict in (verdict for replacement in result.replacements for verdict in replacement.old_nodes):
+        for pod, name in (move for move in verdict.moves if move[1] in context.nodes):
+            origins[name][verdict.node.name] = None
+            if verdict.node.name not in ready:
+                simulation.place(AwaitedPod(name=pod.name, shape=pod.shape, pvcs=pod.pvcs), name)
+    result.kept += [(name, _holds_room_for(list(olds))) for name, olds in origins.items()]
+    result.recheck_at += supply.limits.recheck_at
+    return result
+
+
+def _holds_room_for(names: list[str]) -> Reason:
+    return Reason(Code.RECEIVES_PODS, f"it holds room for the pods of {few(names)}, under replacement")
+
+
+class _Planner:
+    def __init__(
+        self,
+        context: PlanContext,
+        due: DueNodes,
+        eligibility: Eligibility,
+        reserved: Reservations,
+        minimums: Minimums,
+        supply: Supply,
+        simulation: Simulation,
+        pdbs: PdbTracker,
+    ) -> None:
+        self._context, self._due, self._verdicts, self._reserved = context, due, eligibility.verdicts, reserved
+        self._minimums, self._supply, self._simulation = minimums, supply, simulation
+        self._candidates = candidates = eligibility.to_replace
+        self._mover = PodMover(context, candidates, reserved, simulation, pdbs)
+        covered = (pod for candidate in candidates if candidate.pods.pdbs for pod in candidate.reschedulable)
+        self._permanent = PermanentDisruptions(covered, reserved.evicting, pdbs)
+        timeout = context.settings.scale_down_simulation_timeout
+        self._deadline = math.inf if context.preview else context.stopwatch() + timeout
+        self.result = Replacing()
+
+        ready = [name for name in reserved.statuses.named(NodeStatus.READY) if name not in due.next_in_line]
+        self._staying = simulation.node_set(ready)
+        removable = (each.name for each in eligibility.candidates if not each.verdict.reasons)
+        self._certain = self._staying & ~simulation.node_set(removable)
+        # The successors whose room their own replacement has yet to use.
+        self._spoken_for: NodeSet = 0
+        for name in simulation.names(~self._staying):
+            simulation.taint(name)
+
+    def follow_open(self) -> None:
+        """Open replacements share their Ready successors, since the scheduler can't be told whose room is whose."""
+        context, work = self._context, []
+        for replacement in context.in_flight.replacements:
+            members = [each for each in self._candidates if each.verdict.node.uid in replacement.old_nodes]
+            work.append((replacement, members, find_arrivals(replacement, context, self._reserved.statuses)))
+        work.sort(key=lambda each: (not any(c.policy.is_inevitable for c in each[1]), not each[2].is_complete))
+        for replacement, members, arrivals in work:
+            plan, lacks = self._follow(replacement, members, arrivals)
+            if not context.preview:
+                plan.dropped = find_drops(replacement, plan, lacks, self._verdicts, self._due, context)
+                self.result.recheck_at += [replacement.deadline] if replacement.deadline else []
+                self.result.ready = [each for each in self.result.ready if each.verdict.node.uid not in plan.dropped]
+            self.result.replacements.append(plan)
+            if replacement.old_nodes - {deletion.node_uid for deletion in context.deletions.values()}:
+                own = (name for name, number in self._due.successors.items() if number == replacement.id)
+                self._spoken_for |= self._simulation.node_set(own)
+
+    def begin_new(self) -> None:
+        context = self._context
+        taken = {uid for replacement in context.in_flight.replacements for uid in replacement.old_nodes}
+        accepted = {each.node_uid for each in context.in_flight.deletions if each.stage is DeletionStage.TERMINATING}
+        slots = context.settings.max_replacement_parallelism - len(taken - accepted)
+        by_reason: dict[DisruptionReason | None, list[Candidate]] = defaultdict(list)
+        for candidate in (each for each in self._candidates if each.verdict.node.uid not in taken):
+            by_reason[candidate.verdict.disruption].append(candidate)
+        for candidates in by_reason.values():
+            room, members = self._room(self._staying & ~self._spoken_for, candidates), []
+            for candidate in filter(self._may_begin, candidates):
+                if slots <= 0 and not context.preview and not candidate.policy.is_inevitable:
+                    candidate.verdict.reasons.append(_NO_SLOT)
+                elif self._find(candidate, room, may_buy=True, keeps_part=_has_deadline(candidate)):
+                    members.append(candidate)
+                    slots -= 1
+            if members:
+                self._add_slack(room, members)
+                self.result.replacements.append(self._conclude(ReplacementPlan(), room, members, []))
+
+    def _follow(
+        self, replacement: OpenReplacement, candidates: list[Candidate], arrivals: Arrivals
+    ) -> tuple[ReplacementPlan, dict[str, list[Reason]]]:
+        """Also returns what each old node lacks that no further successor would give it, by UID."""
+        plan, room = ReplacementPlan(replacement.id), self._room(self._staying, candidates)
+        for group in arrivals.coming:
+            room.expect(group)
+        members, unblocked, lacks = [], [], {}
+        can_buy = arrivals.is_complete and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
+        # The room that is reserved for evicted pods is a guess, and must not buy a node.
+        is_settled = not self._reserved.evicting and not self._reserved.replacement_pods
+        for candidate in filter(self._is_free_to_go, candidates):
+            verdict, is_inevitable = candidate.verdict, candidate.policy.is_inevitable
+            may_buy = can_buy and (is_settled or is_inevitable) and not candidate.waits
+            if may_buy:
+                self._bar_unfit(candidate, arrivals, room, plan)
+            keeps_part = _has_deadline(candidate) or not arrivals.is_complete
+            if found := self._find(candidate, room, may_buy=may_buy, keeps_part=keeps_part):
+                members.append(candidate)
+                if not found.lack and not found.needs_successor:
+                    unblocked.append(candidate)
+            elif may_buy or replacement.attempts >= MOST_ATTEMPTS:
+                lacks[verdict.node.uid] = [*verdict.reasons, *room.barred.values()]
+            elif can_buy and not candidate.waits:
+                verdict.reasons = [_PODS_IN_FLIGHT]
+        if can_buy and is_settled:
+            self._add_slack(room, members)
+        if not lacks and not room.successors:
+            plan.failed_groups = {}
+        plan.awaits_successors = not arrivals.is_complete
+        return self._conclude(plan, room, members, unblocked), lacks
+
+    def _conclude(
+        self, plan: ReplacementPlan, room: Room, members: list[Candidate], unblocked: list[Candidate]
+    ) -> ReplacementPlan:
+        """`unblocked` are the members that have all their room on Ready nodes."""
+        plan.old_nodes, plan.successors = [each.verdict for each in members], room.successors
+        reasons = "/".join(dict.fromkeys(str(each.verdict.disruption) for each in members))
+        why = f"to replace {few([each.name for each in members])} ({reasons})"
+        plan.scale_ups = self._supply.order(room.successors, why)
+        plan.awaits_successors |= bool(plan.scale_ups)
+        for candidate in () if self._context.preview else members:
+            has_room = candidate in unblocked and (candidate.policy.is_inevitable or not plan.awaits_successors)
+            is_out_of_time = self._is_out_of_time(candidate)
+            if plan.id is not None and (has_room or is_out_of_time):
+                verdict, real = candidate.verdict, self._context.nodes
+                verdict.reasons, verdict.moves = [], [(pod, to if to in real else "") for pod, to in verdict.moves]
+                self.result.ready.append(candidate)
+            else:
+                candidate.verdict.reasons.append(_WAITING)
+        return plan
+
+    def _room(self, among: NodeSet, candidates: list[Candidate]) -> Room:
+        room = Room(self._context, among, self._supply, self._minimums, self._mover, self._simulation)
+        if any(each.verdict.disruption is DisruptionReason.DRIFTED for each in candidates):
+            what = "launches instances that are drifted"
+            room.barred = {group: about_group(group, Code.SUCCESSOR_DRIFTED, what) for group in self._due.born_drifted}
+        return room
+
+    @property
+    def _is_paused(self) -> bool:
+        return self._context.in_flight.paused and not self._context.preview
+
+    def _may_begin(self, candidate: Candidate) -> bool:
+        """Nothing is bought for a node that could not be drained now."""
+        verdict = candidate.verdict
+        verdict.reasons += [*candidate.waits, *([_PAUSED] if self._is_paused else [])]
+        is_late = not candidate.policy.is_inevitable and self._context.stopwatch() > self._deadline
+        if is_late and not verdict.reasons:
+            verdict.reasons.append(_OUT_OF_TIME)
+        return self._is_free_to_go(candidate)
+
+    def _is_free_to_go(self, candidate: Candidate) -> bool:
+        verdict, pods = candidate.verdict, candidate.reschedulable
+        if why := self._reserved.cancellations.get(verdict.node.uid):
+            verdict.reasons.append(Reason(Code.ROLLING_BACK, why))
+        if candidate.policy.is_inevitable:
+            known = set(map(id, verdict.staying))
+            verdict.staying += [pod for pod in pods if id(pod) not in known and self._simulation.unmodelled(pod)]
+        else:
+            held = (each for each in self._minimums.objections(verdict.node) if each.code is Code.GROUP_HELD)
+            verdict.reasons += [*self._mover.unmodelled(pods), *self._permanent.objections(pods), *held]
+        return not verdict.reasons
+
+    def _find(self, candidate: Candidate, room: Room, *, may_buy: bool, keeps_part: bool) -> Found | None:
+        """None if the node has to stay. Either way, its verdict says what it lacks."""
+        verdict, found = candidate.verdict, room.find(candidate, may_buy=may_buy, keeps_part=keeps_part)
+        is_resizing = any(reason.code is Code.GROUP_RESIZING for reason in found.lack[:1])
+        if found.lack and (not keeps_part or (is_resizing and not self._is_out_of_time(candidate))):
+            verdict.reasons += found.lack
+            return None
+        self._permanent.add(candidate.reschedulable)
+        verdict.unneeded, verdict.moves = True, found.moves
+        verdict.reasons += found.lack if may_buy else []
+        return found
+
+    def _add_slack(self, room: Room, members: list[Candidate]) -> None:
+        if members and not self._context.preview:
+            room.add_slack(members, self._certain)
+            self.result.kept += [(name, _holds_room_for([each.name for each in members])) for name in room.slack]
+
+    def _bar_unfit(self, candidate: Candidate, arrivals: Arrivals, room: Room, plan: ReplacementPlan) -> None:
+        """A group would otherwise add node after node that these pods don't fit on."""
+        simulation, context = self._simulation, self._context
+        for node in (node for node in arrivals.ready if node.name in self._due.successors):
+            group, is_empty = (
+                context.group_id(node.name),
+                all(comes_with_node(p.shape) for p in simulation.pods_on(node.name)),
+            )
+            if not is_empty or not candidate.reschedulable:
+                continue
+            promised = accelerators_in(self._supply.template_resources(group))
+            if lacks_gpus(node, context.node_groups) or not promised.keys() <= accelerators_in(node.allocatable).keys():
+                plan.failed_groups[group] = f"successor {node.name} came without its GPUs"
+            if not any(simulation.fits(pod, node.name) for pod in candidate.reschedulable):
+                why = simulation.why_not(candidate.reschedulable[0], node.name)
+                what = f"added {node.name}, which the pods do not fit on: {why}"
+                room.barred[group] = about_group(group, Code.SUCCESSOR_UNFIT, what)
+
+    def _is_out_of_time(self, candidate: Candidate) -> bool:
+        """Whether an interrupted node has to drain now, with or without room, if its pods are to stop in time."""
+        verdict = candidate.verdict
+        staying = set(map(id, verdict.staying))
+        pods = [pod for pod in candidate.reschedulable if id(pod) not in staying]
+        if verdict.due is None or verdict.due.deadline is None or not pods:
+            return False
+        at = last_eviction_time(verdict.due.deadline, pods, self._context.settings)
+        self.result.recheck_at.append(at)
+        return self._context.now >= at
+
+
+def _has_deadline(candidate: Candidate) -> bool:
+    """Then any room is better than none."""
+    return candidate.verdict.due is not None and candidate.verdict.due.deadline is not None

@@ -1,0 +1,206 @@
+"""Finds room for the pods of one replacement's old nodes, and adds successors where there is none.
+
+The same search orders a replacement, holds its room while it waits, and checks it again before its drains start. So a
+cluster that has not changed meanwhile passes the check.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.replacement.supply import Supply
+from ebbtide.planner.results import Successor
+from ebbtide.planner.scale_down.candidates import Candidate
+from ebbtide.planner.scale_down.eviction_order import stranded_even_in_rounds
+from ebbtide.planner.scale_down.minimums import Minimums
+from ebbtide.planner.scale_down.moves import Moves, PodMover
+from ebbtide.planner.scale_down.stranding import StrandingCheck
+from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.simulation.nodes import NodeSet
+
+_MOST_PODS_EXPLAINED = 3
+# Each takes a stranding check of all the replacement's pods.
+_MOST_NODES_FOR_SLACK = 5
+
+
+@dataclass
+class Found:
+    """The room that one old node has."""
+
+    # The pods to evict, each with its destination, which is empty if it has none.
+    moves: list[tuple[Pod, str]]
+    # Why not all have one, or why a minimum would be broken.
+    lack: list[Reason] = field(default_factory=list)
+    # Whether it counts on a successor that is not Ready, for a pod or for a minimum.
+    needs_successor: bool = False
+
+
+class _Mark(NamedTuple):
+    checkpoint: int
+    successors: int
+    among: NodeSet
+
+
+class Room:
+    """The nodes that one replacement may use. What it finds stays in the simulation."""
+
+    def __init__(
+        self,
+        context: PlanContext,
+        among: NodeSet,
+        supply: Supply,
+        minimums: Minimums,
+        mover: PodMover,
+        simulation: Simulation,
+    ) -> None:
+        self._context, self._among, self._supply, self._minimums = context, among, supply, minimums
+        self._mover, self._simulation = mover, simulation
+        self.successors: list[Successor] = []
+        # The groups that may not add one, each with why.
+        self.barred: dict[str, Reason] = {}
+        # The real nodes that are to stay although no pod is planned onto them.
+        self.slack: list[str] = []
+        # By group: its successors, less the old nodes whose place in its size they take.
+        self._gain: Counter[str] = Counter()
+
+    def expect(self, group: str) -> None:
+        """Counts on a successor that has been ordered."""
+        if successor := self._supply.add_ordered(group):
+            self._take(successor)
+
+    def find(self, candidate: Candidate, *, may_buy: bool, keeps_part: bool) -> Found:
+        """If there is a lack, everything is undone, unless `keeps_part`."""
+        node, group, start = candidate.verdict.node, candidate.verdict.group, self._mark()
+        lacking = self._minimums.lacking(node)
+        while may_buy and self._gain[group] < lacking and not self._objection(group):
+            self._take(self._supply.add(group))
+        if self._gain[group] < lacking and candidate.policy.is_inevitable and _evictions(candidate, []):
+            # Its pods still get their warning. The worker will refuse the deletion, and leave that to the cloud.
+            lacking = 0
+        lack = list(self._minimums.objections(node)) if self._gain[group] < lacking else []
+        moves = self._place(candidate, may_buy=may_buy and (keeps_part or not lack))
+        added = self.successors[start.successors :]
+        if busy := next((each.group for each in added if self._supply.is_resizing(each.group)), None):
+            self._undo(start)
+            what = "adds a successor as soon as the cloud has answered its last increase"
+            return Found(_evictions(candidate, []), [about_group(busy, Code.GROUP_RESIZING, what)])
+
+        staying = set(map(id, candidate.verdict.staying))
+        moves.unplaced = [pod for pod in moves.unplaced if id(pod) not in staying]
+        lack += islice(self._mover.why_not(moves, node.name, self._among), _MOST_PODS_EXPLAINED)
+        if lack and may_buy and (objection := self._objection(group)):
+            lack.insert(0, objection)
+        if lack and not keeps_part:
+            self._undo(start)
+            return Found([], lack)
+        needs_successor = bool(lacking) or any(name not in self._context.nodes for _, name in moves.placed)
+        if self._gain[group] and (needs_successor or self._context.preview):
+            self._gain[group] -= 1
+        else:
+            self._minimums.remove(node)
+        return Found(_evictions(candidate, moves.placed), lack, needs_successor)
+
+    def add_slack(self, members: list[Candidate], certain: NodeSet) -> None:
+        """Keeps or adds nodes until the pods would find room although the scheduler does not pack them.
+
+        `certain` are the nodes that stay anyway.
+        """
+        simulation, moves = self._simulation, [move for each in members for move in each.verdict.moves if move[1]]
+        pods, groups = [pod for pod, _ in moves], {each.name: each.verdict.group for each in members}
+        planned = [*(name for _, name in moves), *(each.name for each in self.successors)]
+        staying = (certain & self._among) | simulation.node_set(planned)
+
+        def stranded_on(nodes: NodeSet) -> list[Pod]:
+            check = StrandingCheck(simulation, self._context.sizes, nodes)
+            # An interrupted node has no time for rounds.
+            is_hurried = any(each.policy.is_inevitable for each in members)
+            return check.stranded(pods) if is_hurried else stranded_even_in_rounds([], pods, check)
+
+        stranded = stranded_on(staying) if pods else []
+        for _ in range(_MOST_NODES_FOR_SLACK):
+            if not stranded:
+                return
+            mark = self._mark()
+            if name := simulation.find(stranded[0], self._among & ~staying):
+                self.slack.append(name)
+            elif not (name := self._add_first([groups[stranded[0].node_name], *(s.group for s in self.successors)])):
+                return
+            staying |= simulation.node_set((name,))
+            before, stranded = stranded, stranded_on(staying)
+            if len(stranded) >= len(before):
+                self._undo(mark)
+                return
+
+    def _place(self, candidate: Candidate, *, may_buy: bool) -> Moves:
+        """Tries the node's own group first, since that is the machine that its owner chose for these pods."""
+        simulation, group = self._simulation, candidate.verdict.group
+        staying = set(map(id, candidate.verdict.staying))
+        # A pod that stays to the end is created again afterwards, unless it has no controller.
+        pods = [
+            pod
+            for pod in candidate.reschedulable
+            if id(pod) not in staying or (pod.shape.owner and not simulation.unmodelled(pod))
+        ]
+
+        def attempt() -> tuple[int, Moves]:
+            return simulation.checkpoint(), self._mover.move(pods, candidate.name, self._among, thorough=True)
+
+        unmoved, moves = attempt()
+        for is_own in (True, False) if may_buy else ():
+            while moves.shortfall and (groups := self._groups_for(group, moves, pods, is_own=is_own)):
+                simulation.rollback(unmoved)
+                mark, shortfall = self._mark(), moves.shortfall
+                for each in groups:
+                    self._take(self._supply.add(each))
+                unmoved, moves = attempt()
+                if moves.shortfall >= shortfall:
+                    self._undo(mark)
+                    unmoved, moves = attempt()
+                    break
+        return moves
+
+    def _groups_for(self, own: str, moves: Moves, pods: list[Pod], *, is_own: bool) -> list[str]:
+        if is_own:
+            return [] if self._objection(own) else [own]
+        checkpoint, needy = self._simulation.checkpoint(), moves.unplaced or pods
+        for pod in needy:
+            self._simulation.unplace(pod)
+        groups = self._supply.groups_for(needy, {own, *self.barred})
+        self._simulation.rollback(checkpoint)
+        return groups
+
+    def _add_first(self, groups: Iterable[str]) -> str | None:
+        for group in groups:
+            if not self._objection(group) and not self._supply.is_resizing(group):
+                self._take(successor := self._supply.add(group))
+                return successor.name
+        return None
+
+    def _objection(self, group: str) -> Reason | None:
+        return self.barred.get(group) or self._supply.objection(group)
+
+    def _take(self, successor: Successor) -> None:
+        self.successors.append(successor)
+        self._among |= self._simulation.node_set((successor.name,))
+        self._gain[successor.group] += 1
+
+    def _mark(self) -> _Mark:
+        return _Mark(self._simulation.checkpoint(), len(self.successors), self._among)
+
+    def _undo(self, mark: _Mark) -> None:
+        self._simulation.rollback(mark.checkpoint)
+        for successor in self.successors[mark.successors :]:
+            self._supply.give_back(successor)
+            self._gain[successor.group] -= 1
+        del self.successors[mark.successors :]
+        self._among = mark.among
+
+
+def _evictions(candidate: Candidate, placed: list[tuple[Pod, str]]) -> list[tuple[Pod, str]]:
+    destinations, staying = {id(pod): name for pod, name in placed}, set(map(id, candidate.verdict.staying))
+    return [(pod, destinations.get(id(pod), "")) for pod in candidate.reschedulable if id(pod) not in staying]

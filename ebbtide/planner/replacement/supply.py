@@ -1,0 +1,107 @@
+"""The successors that the groups can add, as nodes in the simulation. Pending pods have had their share first."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable
+from functools import cached_property
+
+from ebbtide.cluster.objects import Pod
+from ebbtide.planner.context import PlanContext
+from ebbtide.planner.node_status import Health
+from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.results import ScaleUpPlan, Successor
+from ebbtide.planner.scale_up import expanders, templates
+from ebbtide.planner.scale_up.limits import Limits
+from ebbtide.planner.scale_up.new_nodes import NewNodes
+from ebbtide.planner.scale_up.runs import runs_of
+from ebbtide.planner.scale_up.upcoming import Upcoming
+from ebbtide.planner.simulation.cluster import Simulation
+
+_BARRED = Reason(Code.SUCCESSOR_UNFIT, "it may not add a successor")
+
+
+class Supply:
+    """Adds successors within the groups' maximums, the cluster's totals and the groups' backoffs."""
+
+    def __init__(
+        self,
+        context: PlanContext,
+        health: Health,
+        upcoming: Upcoming,
+        others: list[ScaleUpPlan],
+        simulation: Simulation,
+    ) -> None:
+        """`others` are this plan's scale-ups for pending pods."""
+        self._context, self._health, self._upcoming, self._simulation = context, health, upcoming, simulation
+        self._others = others
+        # A scale-up is given up if its group's size changes under it, so a group has one at a time.
+        self._resizing = set() if context.preview else {*context.in_flight.resizing, *(each.group for each in others)}
+        self._ordered: Counter[str] = Counter()
+        self._hopeless: set[Hashable] = set()
+
+    @cached_property
+    def limits(self) -> Limits:
+        limits = Limits(self._context, self._health, self._upcoming)
+        for scale_up in self._others:
+            limits.add(scale_up.group, scale_up.delta)
+        return limits
+
+    def objection(self, group: str) -> Reason | None:
+        """Why the group can add no successor."""
+        if not self.limits.room(group):
+            return self.limits.objection(group)
+        if group not in self._upcoming.templates:
+            return about_group(group, Code.NO_TEMPLATE, "has no node to copy, and the cloud gives no template for it")
+        return None
+
+    def is_resizing(self, group: str) -> bool:
+        return group in self._resizing
+
+    def template_resources(self, group: str) -> dict[str, int]:
+        template = self._upcoming.templates.get(group)
+        return template.node.allocatable if template else {}
+
+    def add(self, group: str) -> Successor:
+        self.limits.add(group, 1)
+        return self._copy(group, f"{group} (new node {self.limits.added[group]})", is_ordered=False)
+
+    def add_ordered(self, group: str) -> Successor | None:
+        """Stands for a successor that is on its way, and that the limits count already."""
+        if group not in self._upcoming.templates:
+            return None
+        self._ordered[group] += 1
+        return self._copy(group, f"{group} (ordered node {self._ordered[group]})", is_ordered=True)
+
+    def give_back(self, successor: Successor) -> None:
+        """For one that a rollback has taken out of the simulation."""
+        self.limits.add(successor.group, -1)
+
+    def groups_for(self, pods: list[Pod], barred: Collection[str]) -> list[str]:
+        """The group of each node that the expanders would add for these pods, which are on no node."""
+        context, limits, simulation = self._context, self.limits, self._simulation
+        usable = {g for g in self._upcoming.templates if g not in barred and limits.room(g) and not limits.is_atomic(g)}
+        kinds = frozenset(map(context.likeness.of, pods)), frozenset(usable)
+        if not usable or kinds in self._hopeless:
+            return []
+        bars = dict.fromkeys(self._upcoming.templates.keys() - usable, _BARRED)
+        checkpoint = simulation.checkpoint()
+        runs = runs_of(pods, dict.fromkeys((pod.key for pod in pods), bars), context)
+        new = NewNodes(runs, context, limits, self._upcoming, simulation)
+        chain, priorities, _ = expanders.configured(context)
+        new.add_for_pods(chain, priorities, lambda: False)
+        simulation.rollback(checkpoint)
+        for group in new.nodes.values():
+            limits.add(group, -1)
+        if not new.nodes:
+            self._hopeless.add(kinds)
+        return list(new.nodes.values())
+
+    def order(self, successors: list[Successor], why: str) -> list[ScaleUpPlan]:
+        counts = Counter(each.group for each in successors if not each.is_ordered)
+        if not self._context.preview:
+            self._resizing.update(counts)
+        return [ScaleUpPlan(group, n, self.limits.size(group) - n, [], why) for group, n in sorted(counts.items())]
+
+    def _copy(self, group: str, name: str, *, is_ordered: bool) -> Successor:
+        template = self._upcoming.templates[group]
+        templates.add_copy(template, name, self._simulation)
+        return Successor(name, group, template.node.zone, is_ordered)
