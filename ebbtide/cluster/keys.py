@@ -4,12 +4,30 @@ _CA = "cluster-autoscaler.kubernetes.io"
 
 HARD_TAINT = "ToBeDeletedByClusterAutoscaler"
 SOFT_TAINT = "DeletionCandidateOfClusterAutoscaler"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
 STARTUP_TAINT_PREFIXES = (f"startup-taint.{_CA}/", f"ignore-taint.{_CA}/")
 STATUS_TAINT_PREFIX = f"status-taint.{_CA}/"
-# These say what has happened to one node: a cordon, a condition, or notice of an interruption or of maintenance.
-INCIDENT_TAINTS = frozenset(
+# Every new node has these, until its controllers have seen it.
+NEW_NODE_TAINTS = frozenset({"node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"})
+AWS_SPOT_TAINT = "aws-node-termination-handler/spot-itn"
+GKE_TERMINATION_TAINT = "cloud.google.com/impending-node-termination"
+# The second is the name in older versions of AKS.
+AKS_REMEDIATOR_TAINTS = ("remediator.kubernetes.azure.com/unschedulable", "remediator.aks.microsoft.com/unschedulable")
+# These announce an interruption.
+NOTICE_TAINTS = frozenset(
     {
-        "node.kubernetes.io/unschedulable",
+        AWS_SPOT_TAINT,
+        "aws-node-termination-handler/scheduled-maintenance",
+        "aws-node-termination-handler/asg-lifecycle-termination",
+        GKE_TERMINATION_TAINT,
+        "cloud.google.com/maintenance-window-started",
+        *AKS_REMEDIATOR_TAINTS,
+    }
+)
+# These say what has happened to one node: a cordon, a condition, or notice of an interruption or of maintenance.
+INCIDENT_TAINTS = NOTICE_TAINTS | frozenset(
+    {
+        CORDON_TAINT,
         "node.kubernetes.io/unreachable",
         "node.kubernetes.io/memory-pressure",
         "node.kubernetes.io/disk-pressure",
@@ -18,15 +36,24 @@ INCIDENT_TAINTS = frozenset(
         "node.kubernetes.io/out-of-service",
         "node.cloudprovider.kubernetes.io/shutdown",
         "NodeWithImpairedVolumes",
-        "aws-node-termination-handler/spot-itn",
-        "aws-node-termination-handler/scheduled-maintenance",
         "aws-node-termination-handler/rebalance-recommendation",
-        "aws-node-termination-handler/asg-lifecycle-termination",
-        "cloud.google.com/impending-node-termination",
-        "remediator.kubernetes.azure.com/unschedulable",
         "karpenter.sh/disrupted",
     }
 )
+GKE_ACTIVE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
+# These are about the maintenance of one node's host.
+INCIDENT_LABELS = frozenset(
+    {
+        GKE_ACTIVE_MAINTENANCE,
+        "cloud.google.com/scheduled-maintenance-time",
+        "cloud.google.com/scheduled-maintenance-time-latest",
+        "cloud.google.com/perform-maintenance",
+        "aws-node-termination-handler/action",
+        "aws-node-termination-handler/action-time",
+        "aws-node-termination-handler/event-id",
+    }
+)
+GKE_SPOT_LABELS = ("cloud.google.com/gke-spot", "cloud.google.com/gke-preemptible")
 
 SCALE_DOWN_DISABLED = f"{_CA}/scale-down-disabled"
 DELAY_DELETION_PREFIX = f"delay-deletion.{_CA}/"

@@ -22,6 +22,17 @@ class Taint(Struct, frozen=True, gc=False):
     time_added: str | None = None
 
 
+class ScheduledEvent(Struct, frozen=True, gc=False):
+    """What Azure is about to do to a machine, as a condition of its node reports it. A time that is not given is 0."""
+
+    condition: str
+    # Azure's event type, such as Preempt or Freeze. Empty if the condition does not say.
+    kind: str = ""
+    since: float = 0.0
+    not_before: float = 0.0
+    has_started: bool = False
+
+
 class Node(Struct, gc=False, kw_only=True):
     """What ebbtide reads of a Node."""
 
@@ -40,6 +51,11 @@ class Node(Struct, gc=False, kw_only=True):
     # Ready, with neither DiskPressure nor NetworkUnavailable as a condition or a taint.
     ready: bool = True
     ready_changed: float = 0.0
+    # By key, when each taint was added. Few taints say.
+    taint_times: dict[str, float] = {}
+    scheduled_events: tuple[ScheduledEvent, ...] = ()
+    # When the condition VMEventScheduled turned false, if it is false.
+    events_ended: float = 0.0
     # Why part of the object could not be read. Such a node stays, and takes no pods.
     unreadable: str = ""
 

@@ -12,7 +12,8 @@ T = TypeVar("T")
 MINUTE, HOUR = 60.0, 3600.0
 
 # The spelling of a value. "list" repeats; "range" is MIN:MAX; "tiers" is PRIORITY:SECONDS,...
-Kind = Literal["bool", "int", "count", "float", "ratio", "duration", "text", "list", "range", "tiers"]
+# "age" is a duration that may also be in days, or Never.
+Kind = Literal["bool", "int", "count", "float", "ratio", "duration", "age", "text", "list", "range", "tiers"]
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,12 @@ class Settings:
     repeat_eviction_delay: float = flag(0.0, "duration", "How long the replacement of an evicted pod is left alone")
 
     # Replacing nodes
-    max_node_age: float = flag(0.0, "duration", "Age at which a node is replaced; 0 is never")
+    max_node_age: float = flag(0.0, "age", "Age at which a node is replaced, as 720h or 30d; 0 or Never is never")
     replace_drifted_nodes: bool = flag(False, "bool", "Replace nodes that come from an outdated template")
     replace_interrupted_nodes: bool = flag(False, "bool", "Replace nodes that have a spot or maintenance notice")
-    interruption_taint: tuple[str, ...] = flag((), "list", "Key of a further taint that is such a notice")
+    interruption_taint: tuple[str, ...] = flag(
+        (), "list", "A further taint that is such a notice: KEY[=VALUE][:EFFECT]"
+    )
     max_replacement_parallelism: int = flag(3, "count", "Most nodes under replacement at once")
 
     # Scale-up

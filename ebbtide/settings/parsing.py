@@ -65,6 +65,8 @@ def read_settings(flags: Sequence[Given], environ: Mapping[str, str]) -> Reading
     fields = {name.replace("-", "_"): value for name, value in values.items() if name in FLAGS}
     settings = Settings(**fields)
     validate(settings, lambda name: sources.get(name, f"--{name}"))
+    if settings.interruption_taint and not settings.replace_interrupted_nodes:
+        notes.append(f"{sources['interruption-taint']} has no effect on nodes without --replace-interrupted-nodes")
     return Reading(settings, tuple(notes), frozenset(fields))
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from ebbtide.settings.declared import Kind
@@ -17,6 +18,10 @@ _DURATION_PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_NANOSEC
 _DURATION = re.compile(rf"[-+]?(?:0|(?:{_DURATION_PART.pattern})+)")
 _BOOLS = dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True)
 _BOOLS |= dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False)
+_DAYS = re.compile(r"([0-9]{1,5}(?:\.[0-9]{1,9})?)d(?![-+])(.*)")
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_TAINT = re.compile(rf"((?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME})(?:=({_NAME}|))?(?::(\w+))?")
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def go_duration(text: str) -> float:
@@ -62,6 +67,18 @@ def count_or_percentage(text: str) -> tuple[int, bool]:
     return int(match[1]), bool(match[2])
 
 
+@lru_cache(maxsize=1000)
+def taint_pattern(text: str) -> tuple[str, str | None, str | None]:
+    """The parts of ``KEY[=VALUE][:EFFECT]``, as kubectl shows a taint. A part that is left out is None."""
+    if not (match := _TAINT.fullmatch(text)):
+        raise ValueError(
+            "expected one taint as KEY[=VALUE][:EFFECT], such as example.com/reclaim; repeat the flag for more"
+        )
+    if match[3] not in (None, *_EFFECTS):
+        raise ValueError(f"expected one of the effects {', '.join(_EFFECTS)} after the colon")
+    return match[1], match[2], match[3]
+
+
 def _integer(text: str) -> int:
     # Go would read 010 as eight, which nobody means; so a leading zero is refused.
     if not re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,18})", text) or abs(int(text)) > _LARGEST:
@@ -94,6 +111,16 @@ def _duration(text: str) -> float:
     if (seconds := go_duration(text)) < 0:
         raise ValueError("expected a duration that is not negative")
     return seconds
+
+
+def _age(text: str) -> float:
+    if text.lower() == "never":
+        return 0.0
+    days = _DAYS.fullmatch(text)
+    try:
+        return _duration(f"{Decimal(days[1]) * 24:f}h{days[2]}" if days else text)
+    except ValueError:
+        raise ValueError("expected an age in days, hours or minutes, such as 30d, 720h or 1d12h, or Never") from None
 
 
 def _text(text: str) -> str:
@@ -133,6 +160,7 @@ _SPELLINGS: dict[Kind, tuple[Callable[[str], Any], Callable[[Any], str]]] = {
     "float": (_float, lambda value: repr(value).removesuffix(".0")),
     "ratio": (_ratio, lambda value: repr(value).removesuffix(".0")),
     "duration": (_duration, format_duration),
+    "age": (_age, format_duration),
     "text": (_text, str),
     "list": (_list, "\n".join),
     "range": (_range, lambda value: "{}:{}".format(*value)),

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from ebbtide.cluster import keys
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.declared import Settings
 from ebbtide.settings.expanders import parse_chain
-from ebbtide.settings.spellings import count_or_percentage, group_bounds
+from ebbtide.settings.spellings import count_or_percentage, group_bounds, taint_pattern
 from ebbtide.windows import parse_windows
 
 PROVIDERS = ("aws", "azure", "clusterapi", "externalgrpc", "gce")
@@ -55,6 +56,20 @@ def _groups(specs: Sequence[str]) -> None:
         except ValueError as error:
             raise ValueError(f"{spec[:200]!r}: {error}") from None
         _require(bounds.setdefault(group, (low, high)) == (low, high), f"one pair of bounds for {group!r}")
+
+
+def _interruption_taints(specs: Sequence[str]) -> None:
+    for spec in specs:
+        try:
+            key = taint_pattern(spec)[0]
+            # Every drain would become an interruption, or every successor be replaced in its turn.
+            _require(
+                key not in (keys.HARD_TAINT, keys.SOFT_TAINT, keys.CORDON_TAINT),
+                "a taint that ebbtide does not set itself",
+            )
+            _require(key not in keys.NEW_NODE_TAINTS, "a taint that new nodes do not start with")
+        except ValueError as error:
+            raise ValueError(f"{spec[:200]!r}: {error}") from None
 
 
 def _url(*schemes: str) -> Callable[[str], None]:
@@ -114,6 +129,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "descheduling-interval": _positive,
     "disruption-window": lambda values: list(map(parse_windows, values)),
     "expander": parse_chain,
+    "interruption-taint": _interruption_taints,
     "leader-elect-resource-name": _object_name,
     "leader-elect-resource-namespace": lambda value: _object_name(value) if value else None,
     "leader-elect-retry-period": _positive,
@@ -144,6 +160,10 @@ def validate(settings: Settings, source: Callable[[str], str]) -> None:
     for pair in EXCLUSIVE:
         if all(value(name) != value(name, _DEFAULTS) for name in pair):
             raise EbbtideError(f"{source(pair[0])} and {source(pair[1])} exclude each other; give only one")
+    startup_prefixes = (*keys.STARTUP_TAINT_PREFIXES, *settings.startup_taint_prefix)
+    for key, _, _ in map(taint_pattern, settings.interruption_taint):
+        if key in settings.startup_taint or key.startswith(startup_prefixes):
+            raise EbbtideError(f"{source('interruption-taint')} names {key}, a start-up taint of every new node")
     for shorter, longer in (
         ("leader-elect-retry-period", "leader-elect-renew-deadline"),
         ("leader-elect-renew-deadline", "leader-elect-lease-duration"),

@@ -15,12 +15,13 @@ from ebbtide.backoff import doubling
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Pod, Shape
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.interruptions import is_incident_taint
 from ebbtide.planner.memory import PassedOver, TemplateMismatch
 from ebbtide.planner.node_status import NodeStatus
 from ebbtide.planner.reasons import Code, Reason, about, about_group
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import PhaseResult
-from ebbtide.planner.scale_up.templates import NEW_NODE_TAINTS, SETTLE_SECONDS, comes_with_node
+from ebbtide.planner.scale_up.templates import SETTLE_SECONDS, comes_with_node
 from ebbtide.planner.simulation.cluster import Simulation
 from ebbtide.planner.simulation.nodes import barring_taints, tolerates
 
@@ -95,7 +96,7 @@ class _Review:
         self._accepted: dict[tuple[str, Hashable], float] = defaultdict(float)
         for group in set(self._scaled_up_for.values()):
             for node in context.members.get(group, ()):
-                is_new = any(taint.key in NEW_NODE_TAINTS for taint in node.taints)
+                is_new = any(taint.key in keys.NEW_NODE_TAINTS for taint in node.taints)
                 if reserved.statuses[node.name] is NodeStatus.READY and not is_new:
                     self._newest[group] = max(self._newest.get(group, node), node, key=lambda node: node.created)
                     for key in ((group, _replicas_like(pod)) for pod in context.pods_on[node.name]):
@@ -160,7 +161,8 @@ class _Review:
         if node.name not in self._incidents:
             pods = [pod for pod in self._context.pods_on[node.name] if not comes_with_node(pod.shape)]
             self._incidents[node.name] = any(
-                taint.key in keys.INCIDENT_TAINTS or any(not tolerates(pod.shape.tolerations, taint) for pod in pods)
+                is_incident_taint(taint, self._context.settings)
+                or any(not tolerates(pod.shape.tolerations, taint) for pod in pods)
                 for taint in barring_taints(node)
             )
         return self._incidents[node.name]

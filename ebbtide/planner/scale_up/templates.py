@@ -6,10 +6,11 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from ebbtide.cluster import keys, kinds, marks
-from ebbtide.cluster.objects import Node, Shape
+from ebbtide.cluster.objects import Node, Shape, Taint
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.accelerators import accelerators_in, lacks_gpus
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.interruptions import is_incident_taint
 from ebbtide.planner.memory import Template
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses, is_ready, is_startup_taint, option
 from ebbtide.planner.scale_up.node_local import NodeLocal
@@ -22,9 +23,7 @@ SETTLE_SECONDS = 60.0
 # A group that one listing misses may be back in the next, and at zero nodes nothing else may say what it makes.
 MOST_ABSENT_GROUPS = 50
 
-# Every new node has these, until its controllers have seen it.
-NEW_NODE_TAINTS = frozenset({"node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"})
-_TEMPORARY_TAINTS = NEW_NODE_TAINTS | keys.INCIDENT_TAINTS | {keys.HARD_TAINT, keys.SOFT_TAINT}
+_TEMPORARY_TAINTS = keys.NEW_NODE_TAINTS | {keys.HARD_TAINT, keys.SOFT_TAINT}
 
 
 class Source(IntEnum):
@@ -62,14 +61,14 @@ def choose_templates(context: PlanContext, statuses: NodeStatuses) -> tuple[dict
 
 def sanitized(node: Node, settings: Settings) -> Node:
     """The node without its identity, and without what has happened to it since it was made."""
-    dropped = {keys.HOSTNAME}
+    dropped = {keys.HOSTNAME, *keys.INCIDENT_LABELS}
     if marks.Mark.LOAD_BALANCER_LABEL in marks.owned(node):
         dropped.add(keys.EXCLUDE_FROM_LOAD_BALANCERS)
     return Node(
         name=node.name,
         created=node.created,
         labels={key: value for key, value in node.labels.items() if key not in dropped},
-        taints=tuple(replace(taint, time_added=None) for taint in node.taints if _lasts(taint.key, settings)),
+        taints=tuple(replace(taint, time_added=None) for taint in node.taints if _lasts(taint, settings)),
         capacity=node.capacity,
         allocatable=node.allocatable,
     )
@@ -89,9 +88,12 @@ def comes_with_node(shape: Shape) -> bool:
     return shape.is_daemon or shape.is_mirror
 
 
-def _lasts(key: str, settings: Settings) -> bool:
+def _lasts(taint: Taint, settings: Settings) -> bool:
+    key = taint.key
     is_status = key in settings.status_taint or key.startswith(keys.STATUS_TAINT_PREFIX)
-    return not (key in _TEMPORARY_TAINTS or is_status or is_startup_taint(key, settings))
+    return not (
+        key in _TEMPORARY_TAINTS or is_status or is_startup_taint(key, settings) or is_incident_taint(taint, settings)
+    )
 
 
 def _yields_to(offered: Node, best: Template | None, *, is_remembered: bool) -> bool:
@@ -159,7 +161,7 @@ def _from_nodes(
 
     def rank(node: Node) -> tuple[Source, int, int, float, str]:
         # A taint that somebody put on one node must not make the whole group look useless.
-        taints = sum(_lasts(taint.key, settings) for taint in barring_taints(node)) if node.taints else 0
+        taints = sum(_lasts(taint, settings) for taint in barring_taints(node)) if node.taints else 0
         kind = source(node)
         # Accelerators of an unknown name make all of a group's nodes look unready. Some have them all the same.
         devices = sum(map(bool, node.allocatable.values())) if kind is Source.UNREADY_NODE else 0

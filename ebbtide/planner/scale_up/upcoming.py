@@ -18,7 +18,7 @@ from ebbtide.planner.node_status import NodeStatus, NodeStatuses, option, startu
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import PhaseResult
 from ebbtide.planner.scale_up import templates
-from ebbtide.planner.scale_up.templates import NEW_NODE_TAINTS, SETTLE_SECONDS, comes_with_node, is_young
+from ebbtide.planner.scale_up.templates import SETTLE_SECONDS, comes_with_node, is_young
 from ebbtide.planner.simulation.cluster import Simulation
 from ebbtide.providers.base import Group, instance_key
 
@@ -183,7 +183,7 @@ class _UpcomingNodes:
         context = self._context
         if context.now >= startup_ends(node, context.group(node.name), context.settings):
             return False
-        if any(taint.key in NEW_NODE_TAINTS for taint in node.taints):
+        if any(taint.key in keys.NEW_NODE_TAINTS for taint in node.taints):
             return True
         lacking = [name for name, n in template.node.allocatable.items() if n and not node.allocatable.get(name)]
         # Device plugins report within a minute. A GPU's driver is often installed first, and takes several.

@@ -90,13 +90,27 @@ def test_a_daemon_set_deleted_since_takes_no_room_on_a_remembered_template():
         ({"taints": barring(f"status-taint.{CA}/busy")}, True),
         ({"taints": barring("aws-node-termination-handler/spot-itn")}, True),
         ({"taints": barring("flagged")}, True),
+        ({"taints": barring("example.com/reclaim")}, True),
+        ({"taints": barring("cloud.google.com/maintenance-window-started")}, True),
         ({"taints": barring("dedicated")}, False),
     ],
 )
 def test_what_happened_to_a_node_is_left_out_of_its_template(looks, added):
-    scene = Scene(*waiting("web", 1), status_taint=("flagged",)).group("a", 1, offered=False, looks=looks)
+    flags = {"status_taint": ("flagged",), "interruption_taint": ("example.com/reclaim:NoSchedule", "dedicated=other")}
+    scene = Scene(*waiting("web", 1), **flags).group("a", 1, offered=False, looks=looks)
 
     assert bool(scene.scale_ups()) is added
+
+
+@pytest.mark.parametrize("label", ["active-node-maintenance", "scheduled-maintenance-time"])
+def test_a_pod_that_avoids_nodes_under_maintenance_gets_a_new_node(label):
+    term = {"matchExpressions": [{"key": f"cloud.google.com/{label}", "operator": "DoesNotExist"}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    looks = {"labels": {f"cloud.google.com/{label}": "1"}}
+
+    assert Scene(*waiting("web", 1, affinity=affinity)).group("a", 1, offered=False, looks=looks).scale_ups() == {
+        "a": 1
+    }
 
 
 def test_a_pod_that_wants_one_hostname_adds_nothing():
