@@ -19,6 +19,9 @@ def check_listing(provider: str, groups: Sequence[Group | GroupReport], when: st
         if group.unreadable:
             fix = "check that the group exists, and the permissions in docs/providers.md"
             yield Finding(Status.PROBLEM, f"group {group.id} cannot be read{when}: {group.unreadable}", fix)
+        elif isinstance(group, Group) and group.drift_error:
+            fix = "check the permissions under Drift in docs/providers.md; until then no node of it counts as drifted"
+            yield Finding(Status.PROBLEM, f"the drift of group {group.id} is unknown: {group.drift_error}", fix)
 
 
 def _is_running(instance: Instance) -> bool:

@@ -49,7 +49,8 @@ class Instance:
     error: str = ""
     # The cloud says that it is powered off, and is not starting it. It still counts towards the group's size.
     stopped: bool = False
-    # How it differs from what its group launches now. Empty if it does not, or if that is not known.
+    # How it differs from what its group launches now, to complete "its instance ...". Empty if it does not, or if that
+    # is not known. Only for a running instance, and with --replace-drifted-nodes. `Provider.read` may leave it out.
     drift: str = ""
 
 
@@ -88,6 +89,8 @@ class Group:
     hold: str = ""
     # How many instances the cloud runs on top of the size. The loop fills it in, from one reading to the next.
     surge: int = 0
+    # Why the drift of its instances could not be found out.
+    drift_error: str = ""
 
     def living(self) -> dict[str, Instance]:
         """The instances that are not shutting down."""

@@ -35,6 +35,10 @@ def _busy_for(error: Exception) -> float | None:
     return retry_after(reply.get("HTTPHeaders", {})) if is_busy else None
 
 
+def is_denied(error: BaseException | None) -> bool:
+    return isinstance(error, ClientError) and error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 403
+
+
 def _is_refusal(error: Exception) -> bool:
     if not isinstance(error, ClientError):
         return isinstance(error, ConnectTimeoutError | EndpointConnectionError)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from ebbtide.cluster.objects import Node
 from ebbtide.providers.aws.clients import CONNECT_SECONDS, REPLY_SECONDS, Clients
+from ebbtide.providers.aws.drift import LaunchDrift
 from ebbtide.providers.aws.rivals import rivals_of, suspended_in
 from ebbtide.providers.aws.template import TAG, build_template, tags_of
 from ebbtide.providers.base import Group, Guard, Instance, InstanceState, ProviderError, RefusedForNow, Target, by_key
 from ebbtide.providers.calls import check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import discovery_terms, named_groups
 from ebbtide.providers.declarations import group_options, under
+from ebbtide.providers.drift import DriftReader
 from ebbtide.providers.reads import GroupCache, Listed, read_each, warn_once
 from ebbtide.settings import Settings
 
@@ -42,6 +44,8 @@ class Aws:
         self._clients = Clients(settings.cloud_config)
         self._calls = self._clients.calls
         self._groups = GroupCache(self._list, self.read)
+        self._drift = DriftReader() if settings.replace_drifted_nodes else None
+        self._launch_drift = LaunchDrift(self._clients)
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
         return self._groups.get(fresh=fresh)
@@ -91,7 +95,17 @@ class Aws:
 
     def _list(self) -> list[Group]:
         listed = Listed(self._managed(), _missing)
-        return read_each([*self._named, *listed], lambda name: self._in_full(listed[name]))
+        return read_each([*self._named, *listed], lambda name: self._with_drift(listed[name]))
+
+    def _with_drift(self, asg: "Asg") -> Group:
+        group = self._in_full(asg)
+        if self._drift is None:
+            return group
+        running = {_ec2_id(key): key for key, each in group.instances.items() if each.state is InstanceState.RUNNING}
+        members = {
+            running[each["InstanceId"]]: each for each in asg.get("Instances", []) if each["InstanceId"] in running
+        }
+        return self._drift.add_to(group, lambda: self._launch_drift.find(asg, members))
 
     def _managed(self) -> dict[str, "Asg"]:
         found: list[Asg] = []

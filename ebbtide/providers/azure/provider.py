@@ -15,6 +15,7 @@ from ebbtide.cluster.objects import Node
 from ebbtide.providers import declarations
 from ebbtide.providers.azure import replies
 from ebbtide.providers.azure.account import credential_of, read_account
+from ebbtide.providers.azure.drift import drift_of
 from ebbtide.providers.azure.template import GPU_LABEL, TAG, build_template
 from ebbtide.providers.base import (
     Group,
@@ -67,6 +68,7 @@ class Azure:
         self._scale_sets = self._client.virtual_machine_scale_sets
         self._groups = GroupCache(self._list, self.read)
         self._sizes = Cache(self._read_sizes, _SIZES_SECONDS)
+        self._finds_drift = settings.replace_drifted_nodes
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
         return self._groups.get(fresh=fresh)
@@ -208,7 +210,7 @@ class Azure:
             pages = self._client.virtual_machine_scale_set_vms.list(
                 self._account.resource_group, name, expand="instanceView"
             )
-            instances = by_key(_instance(machine.as_dict()) for machine in pages)
+            instances = by_key(self._with_drift(machine.as_dict(), scale_set) for machine in pages)
         options = declarations.group_options(name, declarations.under(f"{TAG}autoscaling-options_", tags))
         group = Group(name, low, high, scale_set["sku"]["capacity"], instances, options)
         # The capacity may go on counting instances that are being deleted, which must not count towards the minimum.
@@ -217,6 +219,12 @@ class Azure:
         if properties.get("provisioningState") == "Failed" and group.live != group.target_size:
             return self._with_launch_error(group)
         return group
+
+    def _with_drift(self, machine: Resource, scale_set: Resource) -> Instance:
+        instance = _instance(machine)
+        if self._finds_drift and instance.state is InstanceState.RUNNING:
+            return replace(instance, drift=drift_of(machine, scale_set))
+        return instance
 
     def _with_launch_error(self, group: Group) -> Group:
         with self._calls.reading(f"the status of {group.id}"):

@@ -15,13 +15,14 @@ from ebbtide.providers import declarations
 from ebbtide.providers.base import Busy, Group, Guard, Instance, InstanceState, ProviderError, Target, Underway, by_key
 from ebbtide.providers.calls import check_size, check_unchanged, one_line, still_to_delete
 from ebbtide.providers.configuration import bad_discovery, discovery_terms, named_groups
+from ebbtide.providers.drift import DriftReader
 from ebbtide.providers.gce.clients import ONCE, TIMEOUT_SECONDS, Clients, is_busy_status
-from ebbtide.providers.gce.template import build_template, options_of
+from ebbtide.providers.gce.drift import TemplateDrift
+from ebbtide.providers.gce.template import TEMPLATE_URL, build_template, options_of
 from ebbtide.providers.reads import Cache, GroupCache, read_each
 from ebbtide.settings import Settings
 
 _URL = re.compile(r"(?:https://\S+/)?projects/([^/]+)/zones/([^/]+)/instanceGroup(?:Manager)?s/([^/]+)")
-_TEMPLATE_URL = re.compile(r"projects/([^/]+)/(?:global|regions/([^/]+))/instanceTemplates/([^/?]+)")
 _DISCOVERY = "mig:namePrefix=PREFIX,min=0,max=10"
 _OPERATION_SECONDS, _OPERATION_PAUSE = 20.0, 0.5
 # An instance template cannot be edited, only replaced.
@@ -69,6 +70,8 @@ class Gce:
         self._calls = self._clients.calls
         self._groups = GroupCache(self._list, self.read)
         self._instance_templates = Cache(self._read_instance_template, _INSTANCE_TEMPLATE_SECONDS)
+        self._drift = DriftReader() if settings.replace_drifted_nodes else None
+        self._template_drift = TemplateDrift(self._clients)
 
     def groups(self, *, fresh: bool = False) -> list[Group]:
         return self._groups.get(fresh=fresh)
@@ -140,7 +143,8 @@ class Gce:
         found = self._discover()
 
         def read(group_id: str) -> Group:
-            return self._group(_Address.of(group_id), found[group_id]) if group_id in found else self.read(group_id)
+            address = _Address.of(group_id)
+            return self._group(address, found[group_id] if group_id in found else self._manager(address), self._drift)
 
         return read_each([*self._named, *found], read)
 
@@ -163,14 +167,20 @@ class Gce:
         with self._calls.reading(address.id):
             return self._managers.get(address.fields, **ONCE)
 
-    def _group(self, address: _Address, manager: compute.InstanceGroupManager) -> Group:
+    def _group(
+        self, address: _Address, manager: compute.InstanceGroupManager, drift: DriftReader | None = None
+    ) -> Group:
         if not (bounds := self._bounds(address)):
             raise ProviderError(f"{address.id} is not among the groups that ebbtide was given")
         with self._calls.reading(f"the instances of {address.id}"):
             members = list(self._managers.list_managed_instances(address.fields, **ONCE))
-        instances = by_key(_instance(address, member) for member in members if member.target_status not in _OUTSIDE)
+        listed = [(_instance(address, member), member) for member in members if member.target_status not in _OUTSIDE]
         options = options_of(address.id, self._instance_template(manager))
-        return Group(address.id, *bounds, manager.target_size, instances, options)
+        group = Group(address.id, *bounds, manager.target_size, by_key(each for each, _ in listed), options)
+        if drift is None:
+            return group
+        running = {each.id: member for each, member in listed if each.state is InstanceState.RUNNING}
+        return drift.add_to(group, lambda: self._template_drift.find(address.project, address.zone, manager, running))
 
     def _instance_template(self, manager: compute.InstanceGroupManager) -> compute.InstanceTemplate:
         # A canary version has a size of its own, and a scale-up goes to the version without one.
@@ -178,7 +188,7 @@ class Gce:
         return self._instance_templates.get(next(iter(urls), manager.instance_template))
 
     def _read_instance_template(self, url: str) -> compute.InstanceTemplate:
-        if not (parts := _TEMPLATE_URL.search(url)):
+        if not (parts := TEMPLATE_URL.search(url)):
             raise ProviderError(f"{url!r} is not an instance template")
         project, region, name = parts.groups()
         with self._calls.reading(f"the instance template {name}"):

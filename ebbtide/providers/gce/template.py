@@ -12,6 +12,7 @@ from ebbtide.providers.base import GroupOptions, ProviderError
 from ebbtide.providers.declarations import GIB, GPU, MIB, pairs, under
 from ebbtide.providers.reads import warn_once
 
+TEMPLATE_URL = re.compile(r"projects/([^/]+)/(?:global|regions/([^/]+))/instanceTemplates/([^/?]+)")
 # The kubelet's default eviction thresholds, and an estimate of what the kernel keeps.
 _EVICTION_MEMORY, _EVICTION_DISK_SHARE = 100 * MIB, 10
 _KERNEL_MEMORY, _KERNEL_SHARE = 128 * MIB, 64

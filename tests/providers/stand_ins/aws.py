@@ -52,6 +52,10 @@ class AwsCloud(WebLedger):
         self.image_architecture = "x86_64"
         # Actions that the role does not allow.
         self.denied = set()
+        # By ID: the name of each launch template, and the numbers that `$Latest` and `$Default` stand for.
+        self.launch_templates = {"lt-1": {"name": "web", "$Latest": 1, "$Default": 1}}
+        # The statuses of the instance refreshes, newest first.
+        self.refreshes = []
         for name, value in (ENVIRONMENT | {"AWS_ENDPOINT_URL": self.url}).items():
             monkeypatch.setenv(name, value)
 
@@ -134,8 +138,17 @@ class AwsCloud(WebLedger):
         shown, token = page(kinds, form.get("NextToken"))
         return {"instanceTypeSet": shown, "nextToken": token}
 
-    def DescribeLaunchTemplateVersions(self, _form):
+    def DescribeLaunchTemplateVersions(self, form):
+        version = form["LaunchTemplateVersion.1"]
+        for key, template in self.launch_templates.items():
+            if form.get("LaunchTemplateId") == key or form.get("LaunchTemplateName") == template["name"]:
+                found = {"launchTemplateId": key, "launchTemplateName": template["name"]}
+                found |= {"versionNumber": template.get(version, version), "launchTemplateData": {"imageId": "ami-1"}}
+                return {"launchTemplateVersionSet": [found]}
         return {"launchTemplateVersionSet": [{"launchTemplateData": {"imageId": "ami-1"}}]}
+
+    def DescribeInstanceRefreshes(self, form):
+        return {"InstanceRefreshes": [{"Status": status} for status in self.refreshes[: int(form["MaxRecords"])]]}
 
     def DescribeImages(self, form):
         return {"imagesSet": [{"imageId": form["ImageId.1"], "architecture": self.image_architecture}]}

@@ -1,6 +1,7 @@
 """Compute Engine's REST API, and the two answers of a metadata server that discovery needs."""
 
 import json
+import re
 
 from ebbtide.providers.base import InstanceState
 from ebbtide.settings import Settings
@@ -23,6 +24,8 @@ class GceCloud(WebLedger):
         self.machine_type = {"name": "n2-standard-4", "guestCpus": 4, "memoryMb": 16384}
         # What a change, and then each look at its operation, answers.
         self.operations = []
+        # By a machine's number, the `instance-template` in its metadata. The failure that listing them meets.
+        self.origins, self.instances_failure = {}, None
 
     def open(self, **settings):
         # The SDK takes seconds to import, which only its own tests should pay.
@@ -63,6 +66,8 @@ class GceCloud(WebLedger):
                 item = {"key": "kube-env", "value": f"AUTOSCALER_ENV_VARS: autoscaling_options={options}"}
                 properties = {"machineType": self.machine_type["name"], "metadata": {"items": [item]}}
                 return {"name": name, "properties": properties | self.properties}
+            case ["instances"]:
+                return self._instances(request)
             case ["machineTypes", name] if name == self.machine_type["name"]:
                 return self.machine_type
             case ["operations", "operation-1"]:
@@ -87,6 +92,21 @@ class GceCloud(WebLedger):
                     raise Failure(400)
                 self.delete(name, members)
         return self._operation()
+
+    def _instances(self, request):
+        if self.instances_failure:
+            raise self.instances_failure
+        pattern = re.fullmatch('name eq "(.*)"', request.query["filter"])[1]
+        found = [
+            {"name": machine["name"], "id": machine.get("id", "0")}
+            | {"metadata": {"items": [{"key": "instance-template", "value": url}] if url else []}}
+            for pool in self.pools.values()
+            for number in pool.machines
+            for machine, url in [(self._machine(pool, number), self.origins.get(number))]
+            if re.fullmatch(pattern, machine["name"])
+        ]
+        shown, token = page(found, request.query.get("pageToken"))
+        return {"items": shown, "nextPageToken": token}
 
     def _operation(self):
         return {"name": "operation-1"} | (self.operations.pop(0) if self.operations else {"status": "DONE"})
