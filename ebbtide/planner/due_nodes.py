@@ -80,7 +80,8 @@ def _find_born_drifted(result: DueNodes, context: PlanContext) -> None:
     groups, now = context.node_groups.by_id, context.now
     for group, at in context.previous.born_drifted.items():
         newer = (node for node in context.members.get(group, ()) if node.created > at)
-        is_mended = any(not _drift_of(node, context) for node in newer)
+        is_known = group in groups and not groups[group].drift_error
+        is_mended = is_known and any(not _drift_of(node, context) for node in newer)
         if not is_mended and now < at + context.settings.node_group_backoff_reset_timeout:
             result.born_drifted[group] = at
     for order in (order for replacement in context.in_flight.replacements for order in replacement.orders):

@@ -166,11 +166,11 @@ class InFlight:
     """What the database says: the work under way, and the recent past that cooldowns and backoffs count from."""
 
     deletions: list[OpenDeletion] = field(default_factory=list)
-    replacements: list[OpenReplacement] = field(default_factory=list)
     evicted: list[EvictedPod] = field(default_factory=list)
     open_evictions: list[OpenEviction] = field(default_factory=list)
     # The evictions whose replacement pods may still be within --repeat-eviction-delay.
     past_evictions: list[EvictedPod] = field(default_factory=list)
+    replacements: list[OpenReplacement] = field(default_factory=list)
     # For each group with a scale-up that the cloud may not show yet, the target size that it will have.
     promised: dict[str, int] = field(default_factory=dict)
     # Groups whose last scale-up has no outcome yet. They get no other until it has.

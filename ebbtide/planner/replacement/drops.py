@@ -54,8 +54,9 @@ def find_drops(
 
 
 def _is_unknown(verdict: Verdict, context: PlanContext) -> bool:
-    """While a group can't be read, its nodes are in none, and so are not due."""
-    return not verdict.group and any(group.unreadable for group in context.node_groups.by_id.values())
+    """Whether it may only seem not to be due, after a failed read. The nodes of an unreadable group are in none."""
+    groups = context.node_groups.by_id
+    return bool(groups[verdict.group].drift_error) if verdict.group else any(g.unreadable for g in groups.values())
 
 
 def _lasts(reasons: list[Reason]) -> bool:
