@@ -194,7 +194,7 @@ def test_a_preview_shows_every_node_whatever_the_slots():
     plan = scene.plan(preview=True)
     assert all(verdict.unneeded and not verdict.reasons for verdict in plan.verdicts)
     assert [to for verdict in plan.verdicts for _, to in verdict.moves] == [f"a (new node {n})" for n in (1, 2, 3)]
-    assert [(each.name, each.group) for each in plan.replacements[0].successors][0] == ("a (new node 1)", "a")
+    assert [(each.group, each.is_ordered) for each in plan.replacements[0].successors] == [("a", False)] * 3
 
 
 def test_only_a_request_to_replace_gets_a_successor():
