@@ -244,6 +244,9 @@ class _Planner:
             verdict.reasons += found.lack
             return None
         self._permanent.add(candidate.reschedulable)
+        if self._context.preview:
+            # The loop goes a few nodes at a time, so it gets through a group that has room for only one more.
+            self._supply.limits.release(verdict.node, verdict.group)
         verdict.unneeded, verdict.moves = True, found.moves
         verdict.reasons += found.lack if may_buy else []
         return found

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ebbtide.cluster.objects import Node
 from ebbtide.cluster.quantity import GIB
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.node_status import Health
@@ -17,6 +18,7 @@ class Limits:
     def __init__(self, context: PlanContext, health: Health, upcoming: Upcoming) -> None:
         self._groups, self._settings, self._upcoming = context.node_groups.by_id, context.settings, upcoming
         self.added: Counter[str] = Counter()
+        self._released: Counter[str] = Counter()
         # When the backoffs that block a group end.
         self.recheck_at: list[float] = []
         nodes = [node for node in context.snapshot.nodes if not node.is_virtual]
@@ -56,15 +58,23 @@ class Limits:
         for resource in self._used:
             self._used[resource] += self._capacity(group, resource) * nodes
 
+    def release(self, node: Node, group: str) -> None:
+        """Counts a node as gone, so that a later increase can have its place."""
+        self._released[group] += 1
+        self._nodes -= 1
+        for resource in self._used:
+            self._used[resource] -= node.capacity.get(resource, 0)
+
     def _capacity(self, group: str, resource: str) -> int:
         template = self._upcoming.templates.get(group)
         return template.node.capacity.get(resource, 0) if template else 0
 
     def _ceilings(self, group: str) -> Iterator[tuple[int, Code, str]]:
         settings, most = self._settings, self._groups[group].max_size
-        yield most - self.size(group), Code.GROUP_MAXIMUM, f"is at its maximum of {most}"
+        released = self._released[group]
+        yield most - self.size(group) + released, Code.GROUP_MAXIMUM, f"is at its maximum of {most}"
         if settings.max_nodes_per_scaleup and not self.is_atomic(group):
-            room = settings.max_nodes_per_scaleup - self.added[group]
+            room = settings.max_nodes_per_scaleup - self.added[group] + released
             yield room, Code.GROUP_RESIZING, "already grows by --max-nodes-per-scaleup, and can grow again after that"
         if settings.max_nodes_total:
             room = settings.max_nodes_total - self._nodes
