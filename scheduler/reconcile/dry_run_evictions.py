@@ -27,7 +27,7 @@ _COLUMNS = select(Eviction.id, Eviction.deletion_id, Eviction.pod_uid)
 _OPEN_DELETIONS = select(Deletion.id).where(Deletion.finished_at.is_(None), Deletion.dry_run)
 _PLANNED = _COLUMNS.where(Eviction.state == EvictionState.PLANNED, Eviction.dry_run)
 _OF_DRAINS = _PLANNED.where(Eviction.deletion_id.in_(_OPEN_DELETIONS))
-_OF_REBALANCING = _PLANNED.where(Eviction.deletion_id.is_(None))
+OF_REBALANCING = _PLANNED.where(Eviction.deletion_id.is_(None))
 
 
 def follow_drains(
@@ -61,7 +61,7 @@ def follow_rebalancing(
     settings: Settings,
 ) -> None:
     """`planned` is None between two rounds. The last one's evictions then stand, for as long as their pods do."""
-    rows = tx.session.execute(_OF_REBALANCING).all()
+    rows = tx.session.execute(OF_REBALANCING).all()
     recorded = {row.pod_uid for row in rows}
     for eviction in (each for each in planned or () if each.pod.uid not in recorded):
         store_plan.begin_eviction(tx, eviction, groups, settings)
@@ -72,7 +72,7 @@ def follow_rebalancing(
 
 def drop_some(tx: Transaction, why: str) -> bool:
     """Returns whether any are left for another transaction."""
-    rows = [row for query in (_OF_DRAINS, _OF_REBALANCING) for row in tx.session.execute(query.limit(_ROWS_A_TURN + 1))]
+    rows = [row for query in (_OF_DRAINS, OF_REBALANCING) for row in tx.session.execute(query.limit(_ROWS_A_TURN + 1))]
     _close(tx, rows[:_ROWS_A_TURN], EvictionState.DROPPED, why)
     return len(rows) > _ROWS_A_TURN
 
