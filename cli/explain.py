@@ -1,17 +1,20 @@
-"""`ebbtide explain`: every reason why one node stays, or why one pending pod gets no node."""
+"""`ebbtide explain`: every reason why one node stays or is replaced, or why one pending pod gets no node."""
 
 import argparse
 import difflib
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from cli import output, plan_json, plan_preview
 from cli.output import Screen, Styled, counted
 from cli.plan_groups import NO_MAXIMUM
 from cli.plan_inputs import Inputs
+from cli.plan_new_nodes import NewNode, new_nodes
 from cli.plan_totals import is_leaving
 from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.errors import EbbtideError
+from ebbtide.name_lists import few
 from ebbtide.planner.ranking import Rank, rank_of
 from ebbtide.planner.reasons import Code, Reason, advice
 from ebbtide.planner.results import Plan, Verdict
@@ -19,9 +22,14 @@ from ebbtide.planner.scale_up.templates import comes_with_node
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
 
+# No real node or pod has a space in its name.
+_MADE_UP = re.compile(r".+ \((new|ordered) node \d+\)")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NODE | NAMESPACE/POD", help="a node, or a pending pod")
+    parser.add_argument(
+        "name", metavar="NODE | NAMESPACE/POD", help="a node, a new node that `plan` names, or a pending pod"
+    )
     plan_preview.add_arguments(parser)
 
 
@@ -31,6 +39,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         node = next((node for node in inputs.snapshot.nodes if node.name == name), None)
         record = installation.record_of(node) if installation and node else None
     plan = plan_preview.make_preview(inputs, explain=name)
+    new = next((each for each in new_nodes(plan) if each.name == name), None)
+    if new is None and _MADE_UP.fullmatch(name):
+        raise EbbtideError(f"the plan has no {name}; give the flags that `ebbtide plan` had")
     if arguments.output == "json":
         extra = {"installation": record.as_json()} if record else {}
         output.write_json(plan_json.as_json(inputs, plan, about=name) | extra)
@@ -38,6 +49,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     screen = Screen()
     if verdict := next((verdict for verdict in plan.verdicts if verdict.node.name == name), None):
         _explain_node(screen, inputs, plan, verdict, record.steering if record else "")
+    elif new:
+        _explain_new_node(screen, inputs, plan, new)
     else:
         _explain_pod(screen, inputs, plan, name)
     if record:
@@ -48,6 +61,8 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
 
 def _resolve(name: str, snapshot: Snapshot, saw_go: Callable[[str], bool]) -> str:
     """The name of a node, or the key of a pod that has none. A pod that has a node stands for that node."""
+    if _MADE_UP.fullmatch(name):
+        return name
     nodes = [node.name for node in snapshot.nodes]
     pods = {pod.key: pod for pod in snapshot.pods}
     if pod := pods.get(name):
@@ -72,12 +87,30 @@ def _explain_node(screen: Screen, inputs: Inputs, plan: Plan, verdict: Verdict, 
     screen.line(Styled(f"Node {name} ", "bold"), _outcome(verdict, plan))
     pods = [pod for pod in inputs.snapshot.pods if pod.node_name == name and not pod.finished]
     facts = [["Group", _group(group)], ["Utilization", screen.bar(verdict.utilization)]]
-    screen.table([], [*facts, ["Pods", _count(pods)]], indent=2)
-    _show_reasons(screen, "Why", verdict.reasons, inputs.settings, group, steering)
+    screen.table([], [*facts, ["Pods", _count(pods)], *_due(verdict)], indent=2)
+    title = "What it lacks" if verdict.unneeded and verdict.due else "Why"
+    _show_reasons(screen, title, verdict.reasons, inputs.settings, group, steering)
     impacts = [each for each in plan.impacts if name in each.nodes]
     rows = [[each.reason.code, f"{each.reason.message}. {each.prevention}"] for each in impacts]
     screen.section("What that would mean for its workloads", [], rows)
     _show_pods(screen, plan, verdict, pods)
+    _show_arrivals(screen, plan, name)
+
+
+def _explain_new_node(screen: Screen, inputs: Inputs, plan: Plan, new: NewNode) -> None:
+    outcome = "is on its way" if new.ordered else "would be added"
+    screen.line(Styled(f"Node {new.name} ", "bold"), Styled(outcome, "bold green"))
+    if new.takes_pods_from:
+        why = f"to replace {few(new.takes_pods_from)}"
+    elif new.successor:
+        why = "as a successor, although no evicted pod is planned onto it"
+    else:
+        why = next(each.why for each in plan.scale_ups if each.group == new.group)
+    screen.table([], [["Group", _group(inputs.node_groups.by_id.get(new.group))], ["Why", why]], indent=2)
+    _show_arrivals(screen, plan, new.name)
+
+
+def _show_arrivals(screen: Screen, plan: Plan, name: str) -> None:
     going = [other for other in plan.verdicts if other.unneeded]
     arriving = [[pod.key, other.node.name] for other in going for pod, to in other.moves if to == name]
     screen.section(f"It would take {counted(len(arriving), 'pod')} from nodes that go", ["pod", "from"], arriving)
@@ -86,7 +119,15 @@ def _explain_node(screen: Screen, inputs: Inputs, plan: Plan, verdict: Verdict, 
 def _outcome(verdict: Verdict, plan: Plan) -> Styled:
     if is_leaving(verdict, plan):
         return Styled("is being removed", "bold green")
-    return Styled("could go", "bold green") if verdict.unneeded else Styled("stays", "bold yellow")
+    if verdict.unneeded:
+        return Styled("would be replaced" if verdict.due else "could go", "bold green")
+    return Styled("is due for replacement, but stays" if verdict.due else "stays", "bold yellow")
+
+
+def _due(verdict: Verdict) -> list[list[str]]:
+    if verdict.due:
+        return [["Due", f"{verdict.due.reason}: {verdict.due.why}"]]
+    return [["Due", "soon, by --max-node-age, so no pod is planned onto it"]] if verdict.next_in_line else []
 
 
 def _count(pods: Sequence[Pod]) -> str:
@@ -137,6 +178,10 @@ def _fate(pod: Pod, verdict: Verdict) -> str:
         return "(ends with the node: a DaemonSet's)"
     if pod.shape.is_mirror:
         return "(ends with the node: a static pod)"
+    if pod in verdict.staying:
+        return "(may not be evicted, and stays to the end)"
+    if (pod, "") in verdict.moves:
+        return "(evicted, although it has no room)"
     if pod in verdict.jobs:
         return "(left to finish)"
     if pod.deleted is not None:

@@ -1,4 +1,4 @@
-"""`ebbtide plan`: everything that could go, what keeps the rest, and what would be added or moved."""
+"""`ebbtide plan`: everything that could go, what keeps the rest, and what would be added, replaced or moved."""
 
 import argparse
 from collections import Counter
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cli import output, plan_json, plan_preview
 from cli.output import Cell, Screen, Styled, counted
 from cli.plan_inputs import Inputs
+from cli.plan_new_nodes import new_nodes, successors_without_node
 from cli.plan_totals import is_leaving, nodes_by_group, nodes_by_zone
 from ebbtide.name_lists import few
 from ebbtide.planner.ranking import rank_of
@@ -31,6 +32,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
     _show_freed(screen, plan)
     _show_groups(screen, inputs, plan)
     _show_zones(screen, plan)
+    _show_replacements(screen, plan)
     _show_impacts(screen, plan)
     _show_blockers(screen, plan)
     _show_scale_ups(screen, plan)
@@ -50,11 +52,21 @@ def _show_nodes(screen: Screen, inputs: Inputs, plan: Plan) -> None:
 
 
 def _outcome(verdict: Verdict, plan: Plan) -> tuple[Cell, Cell]:
+    due = f"{verdict.due.reason}" if verdict.due else ""
     if verdict.unneeded:
-        moves = f"{counted(len(verdict.moves), 'pod')} to move" if verdict.moves else "nothing to move"
-        return Styled("remove", "bold green"), moves + (f", after {Code.WAITING_FOR_JOBS}" if verdict.jobs else "")
-    codes = dict.fromkeys(reason.code for reason in verdict.reasons)
-    return Styled("leaving", "green") if is_leaving(verdict, plan) else "keep", ", ".join(codes)
+        homeless = sum(not to for _, to in verdict.moves)
+        parts = [
+            due,
+            f"{counted(len(verdict.moves), 'pod')} to move" if verdict.moves else "nothing to move",
+            f"{homeless:,} with no room" if homeless else "",
+            f"{len(verdict.staying):,} to stay to the end" if verdict.staying else "",
+            f"after {Code.WAITING_FOR_JOBS}" if verdict.jobs else "",
+        ]
+        return Styled("replace" if due else "remove", "bold green"), ", ".join(filter(None, parts))
+    codes = ", ".join(dict.fromkeys(reason.code for reason in verdict.reasons))
+    if is_leaving(verdict, plan):
+        return Styled("leaving", "green"), codes
+    return "keep", f"{due}, but {codes}" if due else codes
 
 
 def _show_freed(screen: Screen, plan: Plan) -> None:
@@ -63,19 +75,32 @@ def _show_freed(screen: Screen, plan: Plan) -> None:
     screen.line()
     if leaving := len(plan.verdicts) - len(verdicts):
         screen.line(f"The removal of {counted(leaving, 'node')} has begun. Of the others:")
-    if not going:
+    if going:
+        coming = successors_without_node(plan)
+        freed: Counter[str] = Counter()
+        for verdict in going:
+            freed.update(verdict.node.capacity or verdict.node.allocatable)
+        for successor in coming:
+            freed.subtract(successor.capacity)
+        changes = {"freeing": _amounts(+freed), "adding": _amounts(-freed)}
+        net = ", and ".join(f"{verb} {what}" for verb, what in changes.items() if what) or "with no change in capacity"
+        screen.line(
+            Styled(f"{len(going):,} of {counted(len(verdicts), 'node')} could go", "bold"),
+            f" and {counted(len(coming), 'successor')} would come, {net}" if coming else f", {net}",
+            f", by moving {counted(moved, 'pod')}." if (moved := sum(len(v.moves) for v in going)) else ".",
+        )
+    else:
         screen.line(Styled(f"None of {counted(len(verdicts), 'node')} could go.", "bold"))
-        return
-    freed: Counter[str] = Counter()
-    for verdict in going:
-        freed.update(verdict.node.capacity or verdict.node.allocatable)
-    amounts = [f"{freed['cpu'] / 1000:,g} CPU", f"{round(freed['memory'] / 2**30, 1):,g} GiB of memory"]
-    amounts += [f"{amount:,} {name}" for name, amount in sorted(freed.items()) if name.endswith("/gpu") and amount]
-    screen.line(
-        Styled(f"{len(going):,} of {counted(len(verdicts), 'node')} could go", "bold"),
-        f", freeing {', '.join(amounts[:-1])} and {amounts[-1]}",
-        f", by moving {counted(moved, 'pod')}." if (moved := sum(len(v.moves) for v in going)) else ".",
-    )
+    if held := [verdict.node.name for verdict in verdicts if verdict.due and not verdict.unneeded]:
+        screen.line(f"Due for replacement, but kept: {few(held)}.")
+
+
+def _amounts(resources: Counter[str]) -> str:
+    """Empty if it has no CPU, memory or GPU."""
+    cpu, gib = resources["cpu"] / 1000, round(resources["memory"] / 2**30, 1)
+    amounts = [f"{amount:,.10g} {unit}" for amount, unit in ((cpu, "CPU"), (gib, "GiB of memory")) if amount]
+    amounts += [f"{amount:,} {name}" for name, amount in sorted(resources.items()) if name.endswith("/gpu")]
+    return " and ".join(filter(None, (", ".join(amounts[:-1]), *amounts[-1:])))
 
 
 def _show_groups(screen: Screen, inputs: Inputs, plan: Plan) -> None:
@@ -99,6 +124,16 @@ def _show_zones(screen: Screen, plan: Plan) -> None:
     zones = nodes_by_zone(plan)
     if any(zone for zone, _, _ in zones):
         screen.short_section("Nodes by zone", ["zone", "before", "after"], [[zone or "-", *n] for zone, *n in zones])
+
+
+def _show_replacements(screen: Screen, plan: Plan) -> None:
+    rows: Rows = []
+    for verdict in (verdict for each in plan.replacements for verdict in each.old_nodes):
+        destinations = list(dict.fromkeys(to for _, to in verdict.moves if to))
+        rows.append([verdict.node.name, verdict.due.why if verdict.due else "", few(destinations) or "-"])
+    screen.short_section("Nodes that it would replace", ["node", "why", "its pods go to"], rows)
+    rows = [[each.name, few(each.takes_pods_from) or "-"] for each in new_nodes(plan) if each.successor]
+    screen.short_section("Their successors", ["node", "takes pods from"], rows)
 
 
 def _show_impacts(screen: Screen, plan: Plan) -> None:

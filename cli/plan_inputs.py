@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cli import output
 from cli.basis import Basis
@@ -29,7 +29,17 @@ class Inputs:
 
 def by_flags(basis: Basis, snapshot: Snapshot, settings: Settings, labels: Sequence[str]) -> Inputs:
     node_groups = labelled_groups(snapshot, labels, settings.nodes)
+    basis = without_drift(basis, settings)
     return Inputs(basis, settings, snapshot, node_groups, policy_in(settings.policy_config_file), time.time())
+
+
+def without_drift(basis: Basis, settings: Settings) -> Basis:
+    """For a plan whose instances no provider has checked. Finding no drifted node must not pass for having none."""
+    if not settings.replace_drifted_nodes:
+        return basis
+    note = "drift is unknown, so no node counts as drifted: only a loop with --replace-drifted-nodes asks the cloud"
+    output.warn(note)
+    return replace(basis, notes=(*basis.notes, note))
 
 
 def policy_in(path: str) -> Policy | None:

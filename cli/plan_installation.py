@@ -10,7 +10,7 @@ from cli.basis import Basis, Source
 from cli.operators import node_record, stored_loop
 from cli.operators.node_record import NodeRecord
 from cli.operators.stored_loop import StoredLoop
-from cli.plan_inputs import Inputs, by_flags, labelled_groups, policy_in
+from cli.plan_inputs import Inputs, by_flags, labelled_groups, policy_in, without_drift
 from cli.plan_stored_groups import StoredGroups
 from ebbtide.cluster.objects import Node
 from ebbtide.cluster.snapshot import Snapshot
@@ -57,6 +57,8 @@ class Installation:
         node_groups, notes = self._node_groups(loop, snapshot, labels)
         has_loops_groups = loop.report is not None and not labels
         basis = replace(loop.basis, has_loops_groups=has_loops_groups, notes=(*notes, *self._notes(loop)))
+        if loop.report is None or not Settings().with_policy(loop.row.policy).replace_drifted_nodes:
+            basis = without_drift(basis, settings)
         # The loop's file may exist only where it runs, and may have changed since it read it.
         is_own_policy = "policy_config_file" in self._given or not settings.policy_config_file
         rebalancing = policy_in(settings.policy_config_file) if is_own_policy else self._setup.rebalancing

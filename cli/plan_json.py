@@ -2,6 +2,7 @@
 
 from cli.operators.times import exact
 from cli.plan_inputs import Inputs
+from cli.plan_new_nodes import NewNode, added_by_group, new_nodes
 from cli.plan_totals import nodes_by_group, nodes_by_zone
 from ebbtide.planner.reasons import Reason
 from ebbtide.planner.results import Plan, Verdict
@@ -10,8 +11,9 @@ _NO_REASONS: dict[str, Reason] = {}
 
 
 def as_json(inputs: Inputs, plan: Plan, about: str = "") -> dict[str, object]:
-    """The whole plan, or what concerns one node or one pending pod."""
+    """The whole plan, or what concerns one node, new node or pending pod."""
     names = {verdict.node.name for verdict in plan.verdicts}
+    new = [each for each in new_nodes(plan) if about in ("", each.name, *each.takes_pods_from)]
     # Pods that are alike share their reasons, one for each group.
     listed: dict[int, list[dict[str, object]]] = {}
 
@@ -25,6 +27,7 @@ def as_json(inputs: Inputs, plan: Plan, about: str = "") -> dict[str, object]:
 
     return {
         "nodes": [_node_json(verdict) for verdict in plan.verdicts if about in ("", verdict.node.name)],
+        "new_nodes": [each._asdict() for each in new],
         "pending": [
             {
                 "pod": key,
@@ -34,11 +37,7 @@ def as_json(inputs: Inputs, plan: Plan, about: str = "") -> dict[str, object]:
             for key in sorted(plan.expected.keys() | plan.unhelped.keys())
             if about in ("", key)
         ],
-        "increases": [
-            {"group": scale_up.group, "add": scale_up.delta, "pods": [pod.key for pod in scale_up.pods]}
-            for scale_up in plan.scale_ups
-            if not about or any(pod.key == about for pod in scale_up.pods)
-        ],
+        "increases": _increases_json(plan, new, about),
         "evictions": [
             {"pod": each.pod.key, "from": each.pod.node_name, "to": each.to, "message": each.why}
             for each in plan.rebalance_evictions
@@ -61,6 +60,17 @@ def as_json(inputs: Inputs, plan: Plan, about: str = "") -> dict[str, object]:
     }
 
 
+def _increases_json(plan: Plan, new: list[NewNode], about: str) -> list[dict[str, object]]:
+    """One for each group, successors included: a program that knows no `new_nodes` still gets the size right."""
+    groups = {each.group for each in new if not each.ordered}
+    pods = {each.group: [pod.key for pod in each.pods] for each in plan.scale_ups}
+    return [
+        {"group": group, "add": count, "pods": pods.get(group, [])}
+        for group, count in sorted(added_by_group(plan).items())
+        if group in groups or about in pods.get(group, ())
+    ]
+
+
 def _node_json(verdict: Verdict) -> dict[str, object]:
     return {
         "name": verdict.node.name,
@@ -71,5 +81,13 @@ def _node_json(verdict: Verdict) -> dict[str, object]:
             {"code": r.code, "message": r.message} | ({"until": exact(r.until)} if r.until else {})
             for r in verdict.reasons
         ],
-        "moves": [{"pod": pod.key, "to": to} for pod, to in verdict.moves] if verdict.unneeded else [],
+        "moves": [{"pod": pod.key, "to": to or None} for pod, to in verdict.moves] if verdict.unneeded else [],
+        **_disruption_json(verdict),
     }
+
+
+def _disruption_json(verdict: Verdict) -> dict[str, object]:
+    if due := verdict.due:
+        staying = [pod.key for pod in verdict.staying]
+        return {"disruption": due.reason, "why": due.why, "deadline": exact(due.deadline), "staying": staying}
+    return {"disruption": verdict.disruption} if verdict.unneeded else {}

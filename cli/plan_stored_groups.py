@@ -106,8 +106,10 @@ class StoredGroups:
     def _instance(self, node: Node) -> Instance:
         if awaited := self._awaited.get(instance_key(node.provider_id)):
             return awaited[1]
-        is_dying = node.name in self._seen and self._seen[node.name].dying
-        return Instance(node.provider_id, InstanceState.DELETING if is_dying else InstanceState.RUNNING)
+        if (seen := self._seen.get(node.name)) is None:
+            return Instance(node.provider_id, InstanceState.RUNNING)
+        state = InstanceState.DELETING if seen.dying else InstanceState.RUNNING
+        return Instance(node.provider_id, state, drift=seen.drift)
 
     def _group(self, stored: GroupReport, nodes: list[Node], had: int) -> Group:
         """`had` is how many nodes the stored target size counted."""

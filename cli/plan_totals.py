@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from cli.plan_groups import NO_MAXIMUM
+from cli.plan_new_nodes import added_by_group, successors_without_node
 from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, Verdict
@@ -34,13 +35,13 @@ def nodes_by_group(plan: Plan, node_groups: NodeGroups) -> list[GroupTotal]:
     before = Counter(verdict.group for verdict in plan.verdicts)
     leaving = Counter(verdict.group for verdict in plan.verdicts if is_leaving(verdict, plan))
     going = Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded)
-    added = {each.group: each.delta for each in plan.scale_ups}
+    added = added_by_group(plan)
     totals = []
     for name in sorted(node_groups.by_id.keys() | before.keys(), key=lambda name: (not name, name)):
         least = most = None
         if (group := node_groups.by_id.get(name)) and not group.unreadable:
             least, most = group.min_size, None if group.max_size == NO_MAXIMUM else group.max_size
-        upcoming, add = plan.upcoming.get(name, 0), added.get(name, 0)
+        upcoming, add = plan.upcoming.get(name, 0), added[name]
         after = before[name] - leaving[name] - going[name] + upcoming + add
         totals.append(
             GroupTotal(name or None, least, most, before[name], leaving[name], upcoming, going[name], add, after)
@@ -49,7 +50,8 @@ def nodes_by_group(plan: Plan, node_groups: NodeGroups) -> list[GroupTotal]:
 
 
 def nodes_by_zone(plan: Plan) -> list[tuple[str, int, int]]:
-    """Each zone, with its nodes before and after the removals."""
+    """Each zone, with its nodes before and after the removals and replacements."""
     before = Counter(verdict.node.zone for verdict in plan.verdicts)
     going = Counter(verdict.node.zone for verdict in plan.verdicts if verdict.unneeded or is_leaving(verdict, plan))
-    return [(zone, count, count - going[zone]) for zone, count in sorted(before.items())]
+    coming = Counter(each.zone for each in successors_without_node(plan))
+    return [(zone, before[zone], before[zone] - going[zone] + coming[zone]) for zone in sorted(before | coming)]

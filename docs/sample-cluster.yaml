@@ -4,7 +4,7 @@ kind: List
 items:
   - apiVersion: v1
     kind: Node
-    metadata: {name: web-a, labels: {eks.amazonaws.com/nodegroup: web}}
+    metadata: {name: web-a, creationTimestamp: "2024-01-01T00:00:00Z", labels: {eks.amazonaws.com/nodegroup: web}}
     status: &web
       allocatable: &web-size {cpu: 4, memory: 16Gi, pods: 110}
       capacity: *web-size
@@ -30,7 +30,7 @@ items:
       conditions: [{type: Ready, status: "True"}]
   - apiVersion: v1
     kind: Node
-    metadata: {name: data-b, labels: {eks.amazonaws.com/nodegroup: data}}
+    metadata: {name: data-b, creationTimestamp: "2024-01-01T00:00:00Z", labels: {eks.amazonaws.com/nodegroup: data}}
     status: *data
   - apiVersion: v1
     kind: Pod

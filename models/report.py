@@ -27,6 +27,8 @@ class NodeReport(Struct, omit_defaults=True, gc=False):
     window_opens: float | None = None
     # The cloud is deleting its instance.
     dying: bool = False
+    # Its instance's `drift`.
+    drift: str = ""
 
 
 class GroupReport(Struct, omit_defaults=True):
@@ -86,6 +88,7 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
     unneeded = Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded)
     registered = {instance_key(verdict.node.provider_id) for verdict in plan.verdicts}
     staying = (InstanceReport(each.id, each.group, each.why) for each in plan.unregistered if not each.disruption)
+    drifts = {key: each.drift for group in node_groups.by_id.values() for key, each in group.instances.items()}
     return Report(
         unregistered=list(islice(staying, _UNREGISTERED_INSTANCES)),
         nodes={
@@ -97,6 +100,7 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
                 reasons=[(reason.code.value, reason.message) for reason in verdict.reasons],
                 window_opens=next((each.until for each in verdict.reasons if each.code is Code.OUTSIDE_WINDOW), None),
                 dying=verdict.node.name in node_groups.dying,
+                drift=drifts.get(instance_key(verdict.node.provider_id), ""),
             )
             for verdict in plan.verdicts
         },

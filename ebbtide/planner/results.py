@@ -68,6 +68,7 @@ class Successor:
     zone: str = ""
     # An earlier plan has ordered it.
     is_ordered: bool = False
+    capacity: dict[str, int] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

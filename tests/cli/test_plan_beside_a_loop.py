@@ -1,6 +1,7 @@
 """`plan`, `explain` and `doctor` on the cluster of an installation."""
 
 import json
+import math
 import re
 
 import pytest
@@ -102,6 +103,41 @@ def test_a_dry_run_is_the_basis_and_doctor_leaves_the_acting_autoscaler_alone(wo
     assert re.search(r"rivals +note .*\n +fix: +leave it as it is", ask("doctor").out)
     switching = ask("doctor", "--dry-run=false", status=1).out
     assert re.search(r"rivals +problem .*\n +fix: +when ebbtide takes over, and not during its dry run", switching)
+
+
+def test_successors_that_the_loop_has_ordered_are_shown_and_not_promised_again(world, installation, ask):
+    world.app("slow", world.group("a", 1), pod_spec(3000, nodeSelector={GROUP_LABEL: "a"}))
+    world.app("stuck", world.group("b", 1), pod_spec(3000, nodeSelector={GROUP_LABEL: "b"}), stop_seconds=math.inf)
+    world.cloud.groups["a"].launch = Launch.NEVER_REGISTERS
+    installation.run(max_node_age="1s")
+    world.until(lambda: len(world.cloud.groups["a"].instances) == 2 and "b-1" in world.nodes, "the successors", 120)
+    world.until(lambda: "Successor" in ask("explain", "b-1").out, "the successor to be Ready")
+
+    done = ask("plan", "-o", "json", "--replace-drifted-nodes")
+
+    plan = json.loads(done.out)
+    ordered = {"name": "a (ordered node 1)", "group": "a", "successor": True, "ordered": True}
+    assert (plan["new_nodes"], plan["increases"]) == ([ordered | {"takes_pods_from": ["a-0"]}], [])
+    assert [(each["upcoming"], each["add"], each["after"]) for each in plan["groups"]] == [(1, 0, 1), (0, 0, 1)]
+    assert "drift is unknown" in done.err
+    assert ask("explain", ordered["name"]).out.startswith("Node a (ordered node 1) is on its way")
+
+
+def test_a_dry_run_records_a_replacement_and_changes_nothing(world, installation, ask):
+    world.app("web", world.group("a", 1), pod_spec(3000))
+    installation.run(dry_run=True, max_node_age="1s", replace_drifted_nodes=True)
+    world.until(lambda: installation.states() == {"a-0": "planned"}, "the dry run's rows", 120)
+    first = ask.json("plan")["basis"]["loop"]["planned_at"]
+    world.until(lambda: ask.json("plan")["basis"]["loop"]["planned_at"] != first, "another plan")
+
+    plan = ask.json("plan")
+
+    assert ([each["name"] for each in plan["new_nodes"]], plan["basis"]["notes"]) == (["a (new node 1)"], [])
+    assert [len(installation.query(f"SELECT id FROM {table}")) for table in ("node_replacements", "scale_ups")] == [
+        1,
+        1,
+    ]
+    assert (len(world.cloud.groups["a"].instances), world.nodes["a-0"]["spec"].get("taints")) == (1, None)
 
 
 def store_first_releases_loop(tx, world, cluster):

@@ -45,6 +45,7 @@ def test_an_unchanged_cluster_gets_exactly_the_loops_groups_and_policy():
     scene.group("a", 3, target_size=4, options=GroupOptions(0.2, zero_or_max=True), hold="a rollout", surge=1)
     scene.group("b", 1, min_size=1, max_size=3, target_size=3, launch_error="no stock", launch_error_at=7.0)
     scene.list_instance("a-2", InstanceState.DELETING)
+    scene.list_instance("a-1", InstanceState.RUNNING, drift="has version 1 of its launch template, not 2")
     scene.list_instance("b-1", error="quota")
     stored = store(scene)
 

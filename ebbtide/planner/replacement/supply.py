@@ -104,4 +104,5 @@ class Supply:
     def _copy(self, group: str, name: str, *, is_ordered: bool) -> Successor:
         template = self._upcoming.templates[group]
         templates.add_copy(template, name, self._simulation)
-        return Successor(name, group, template.node.zone, is_ordered)
+        node = template.node
+        return Successor(name, group, node.zone, is_ordered, node.capacity or node.allocatable)

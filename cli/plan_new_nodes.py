@@ -1,0 +1,54 @@
+"""The nodes that a plan makes up: successors, and those of its other scale-ups."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from ebbtide.planner.results import Plan, Successor
+
+
+class NewNode(NamedTuple):
+    """An entry of `new_nodes` in the JSON, with the same names."""
+
+    name: str
+    group: str
+    successor: bool
+    # The loop has asked for it already, so the plan does not add it.
+    ordered: bool
+    # The old nodes whose pods move to it.
+    takes_pods_from: list[str]
+
+
+def _successors(plan: Plan) -> list[Successor]:
+    return [each for replacement in plan.replacements for each in replacement.successors]
+
+
+def added_by_group(plan: Plan) -> Counter[str]:
+    """How many nodes the plan would ask for, whatever for."""
+    others = Counter({each.group: each.delta for each in plan.scale_ups})
+    return others + Counter(each.group for each in _successors(plan) if not each.is_ordered)
+
+
+def successors_without_node(plan: Plan) -> list[Successor]:
+    """Leaves out those that are starting, which have a verdict and are counted with the present nodes."""
+    found, upcoming = [], Counter(plan.upcoming)
+    for each in _successors(plan):
+        upcoming[each.group] -= each.is_ordered
+        if not each.is_ordered or upcoming[each.group] >= 0:
+            found.append(each)
+    return found
+
+
+def new_nodes(plan: Plan) -> list[NewNode]:
+    origins: dict[str, dict[str, None]] = defaultdict(dict)
+    for verdict in (verdict for replacement in plan.replacements for verdict in replacement.old_nodes):
+        for _, to in verdict.moves:
+            origins[to][verdict.node.name] = None
+    # The planner numbers a group's successors from where these end.
+    others = [(each.group, number + 1) for each in plan.scale_ups for number in range(each.delta)]
+    return [
+        *(NewNode(f"{group} (new node {number})", group, False, False, []) for group, number in others),
+        *(
+            NewNode(each.name, each.group, True, each.is_ordered, list(origins[each.name]))
+            for each in _successors(plan)
+        ),
+    ]
