@@ -7,8 +7,8 @@ from models import replacements
 from models.database import Transaction
 from models.states import ReplacementState
 
-# The old nodes, each as its UID and its reason, and the sizes of the scale-ups.
-_Key = tuple[frozenset[tuple[str, str]], tuple[int, ...]]
+# The old nodes, each as its UID and its reason, and the number of successors.
+_Key = tuple[frozenset[tuple[str, str]], int]
 
 
 def follow(tx: Transaction, plan: Plan) -> dict[str, int]:
@@ -43,4 +43,4 @@ def end_all(tx: Transaction, why: str) -> None:
 
 def _key(old_nodes: Iterable[tuple[str, str]], deltas: Iterable[int]) -> _Key:
     """It names no group, since groups that tie are chosen at random, and a new draw is no new plan."""
-    return frozenset(old_nodes), tuple(sorted(deltas))
+    return frozenset(old_nodes), sum(deltas)

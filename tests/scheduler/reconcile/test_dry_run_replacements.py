@@ -101,11 +101,11 @@ def test_the_scale_up_of_a_pending_pod_comes_and_goes_beside_that_of_a_replaceme
 def test_another_draw_among_groups_is_no_new_replacement(database):
     def redraw(plan):
         [each] = plan.replacements
-        each.scale_ups = [dataclasses.replace(scale_up, group="twin") for scale_up in each.scale_ups]
+        each.scale_ups = [dataclasses.replace(each.scale_ups[0], group=group, delta=1) for group in ("pool", "twin")]
         return plan
 
-    loop(database, full("a"))
-    loop(database, full("a"), change=redraw)
+    loop(database, full("a", "b"))
+    loop(database, full("a", "b"), change=redraw)
 
     assert states(database, ScaleUp) == ["planned"]
 
