@@ -92,6 +92,8 @@ class Installation:
         for group in loop.report.groups if loop.report else ():
             if group.unreadable:
                 yield f"the loop could not read group {group.id}, and leaves its nodes alone: {group.unreadable}"
+            if group.drift_error:
+                yield f"drift is unknown in group {group.id}: {group.drift_error}"
         if not stored.has_paths(loop.row.policy):
             yield "an earlier release stored this, with no group options, provider's templates or rebalancing policy"
         if self._paused:

@@ -46,6 +46,7 @@ class GroupReport(Struct, omit_defaults=True):
     launch_error_at: float = 0.0
     hold: str = ""
     surge: int = 0
+    drift_error: str = ""
     # The other instances follow from the nodes, and would double the size of the report.
     without_node: list[Instance] = []
 
@@ -62,6 +63,7 @@ class GroupReport(Struct, omit_defaults=True):
             unreadable=self.unreadable,
             hold=self.hold,
             surge=self.surge,
+            drift_error=self.drift_error,
         )
 
 
@@ -132,6 +134,7 @@ def _group_report(group: Group, health: GroupHealth, unneeded: int, registered: 
         launch_error_at=group.launch_error_at,
         hold=group.hold,
         surge=group.surge,
+        drift_error=group.drift_error,
         # Sorted, so that a cloud which lists them in another order each time causes no write.
         without_node=[group.instances[key] for key in sorted(key for key in group.instances if key not in registered)],
     )

@@ -6,6 +6,7 @@ An old node drains only in a later plan than the one that began its replacement,
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import cycle
 
 from ebbtide.name_lists import few
 from ebbtide.planner.accelerators import accelerators_in, lacks_gpus
@@ -157,8 +158,8 @@ class _Planner:
     ) -> tuple[ReplacementPlan, dict[str, list[Reason]]]:
         """Also returns what each old node lacks that no further successor would give it, by UID."""
         plan, room = ReplacementPlan(replacement.id), self._room(self._staying, candidates)
-        for group in arrivals.coming:
-            room.expect(group)
+        for group, zone in zip(arrivals.coming, cycle([each.verdict.node.zone for each in candidates] or [""])):
+            room.expect(group, zone)
         members, unblocked, lacks = [], [], {}
         can_buy = arrivals.is_complete and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
         # The room that is reserved for evicted pods is a guess, and must not buy a node.
@@ -246,7 +247,7 @@ class _Planner:
         self._permanent.add(candidate.reschedulable)
         if self._context.preview:
             # The loop goes a few nodes at a time, so it gets through a group that has room for only one more.
-            self._supply.limits.release(verdict.node, verdict.group)
+            self._supply.release(verdict.node, verdict.group)
         verdict.unneeded, verdict.moves = True, found.moves
         verdict.reasons += found.lack if may_buy else []
         return found
@@ -269,7 +270,9 @@ class _Planner:
             promised = accelerators_in(self._supply.template_resources(group))
             if lacks_gpus(node, context.node_groups) or not promised.keys() <= accelerators_in(node.allocatable).keys():
                 plan.failed_groups[group] = f"successor {node.name} came without its GPUs"
-            if not any(simulation.fits(pod, node.name) for pod in candidate.reschedulable):
+            zone = candidate.verdict.node.zone
+            is_in_other_zone = node.zone != zone and self._supply.zones.spans(group, zone)
+            if not is_in_other_zone and not any(simulation.fits(pod, node.name) for pod in candidate.reschedulable):
                 why = simulation.why_not(candidate.reschedulable[0], node.name)
                 what = f"added {node.name}, which the pods do not fit on: {why}"
                 room.barred[group] = about_group(group, Code.SUCCESSOR_UNFIT, what)

@@ -5,7 +5,7 @@ cluster that has not changed meanwhile passes the check.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -68,9 +68,9 @@ class Room:
         # By group: its successors, less the old nodes whose place in its size they take.
         self._gain: Counter[str] = Counter()
 
-    def expect(self, group: str) -> None:
-        """Counts on a successor that has been ordered."""
-        if successor := self._supply.add_ordered(group):
+    def expect(self, group: str, zone: str) -> None:
+        """Counts on a successor that has been ordered, and is wanted in this zone."""
+        if successor := self._supply.add_ordered(group, zone):
             self._take(successor)
 
     def find(self, candidate: Candidate, *, may_buy: bool, keeps_part: bool) -> Found:
@@ -78,7 +78,7 @@ class Room:
         node, group, start = candidate.verdict.node, candidate.verdict.group, self._mark()
         lacking = self._minimums.lacking(node)
         while may_buy and self._gain[group] < lacking and not self._objection(group):
-            self._take(self._supply.add(group))
+            self._take(self._supply.add(group, node.zone))
         if self._gain[group] < lacking and candidate.policy.is_inevitable and _evictions(candidate, []):
             # Its pods still get their warning. The worker will refuse the deletion, and leave that to the cloud.
             lacking = 0
@@ -138,7 +138,7 @@ class Room:
 
     def _place(self, candidate: Candidate, *, may_buy: bool) -> Moves:
         """Tries the node's own group first, since that is the machine that its owner chose for these pods."""
-        simulation, group = self._simulation, candidate.verdict.group
+        simulation, own, zone = self._simulation, candidate.verdict.group, candidate.verdict.node.zone
         staying = set(map(id, candidate.verdict.staying))
         # A pod that stays to the end is created again afterwards, unless it has no controller.
         pods = [
@@ -150,13 +150,19 @@ class Room:
         def attempt() -> tuple[int, Moves]:
             return simulation.checkpoint(), self._mover.move(pods, candidate.name, self._among, thorough=True)
 
+        # Each gives the groups of the nodes to add next, and is asked for as long as that helps.
+        choices: tuple[Callable[[Moves], list[str]], ...] = (
+            lambda _: self._in_group(own, 1),
+            lambda _: self._in_group(own, self._supply.zones.launches_until(own, zone)),
+            lambda moves: self._in_other_groups(own, moves.unplaced or pods),
+        )
         unmoved, moves = attempt()
-        for is_own in (True, False) if may_buy else ():
-            while moves.shortfall and (groups := self._groups_for(group, moves, pods, is_own=is_own)):
+        for choose in choices if may_buy else ():
+            while moves.shortfall and (groups := choose(moves)):
                 simulation.rollback(unmoved)
                 mark, shortfall = self._mark(), moves.shortfall
                 for each in groups:
-                    self._take(self._supply.add(each))
+                    self._take(self._supply.add(each, zone))
                 unmoved, moves = attempt()
                 if moves.shortfall >= shortfall:
                     self._undo(mark)
@@ -164,13 +170,14 @@ class Room:
                     break
         return moves
 
-    def _groups_for(self, own: str, moves: Moves, pods: list[Pod], *, is_own: bool) -> list[str]:
-        if is_own:
-            return [] if self._objection(own) else [own]
-        checkpoint, needy = self._simulation.checkpoint(), moves.unplaced or pods
-        for pod in needy:
+    def _in_group(self, group: str, count: int) -> list[str]:
+        return [] if self._objection(group) or self._supply.limits.room(group) < count else [group] * count
+
+    def _in_other_groups(self, own: str, pods: list[Pod]) -> list[str]:
+        checkpoint = self._simulation.checkpoint()
+        for pod in pods:
             self._simulation.unplace(pod)
-        groups = self._supply.groups_for(needy, {own, *self.barred})
+        groups = self._supply.groups_for(pods, {own, *self.barred})
         self._simulation.rollback(checkpoint)
         return groups
 

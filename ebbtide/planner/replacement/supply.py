@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Hashable
 from functools import cached_property
 
-from ebbtide.cluster.objects import Pod
+from ebbtide.cluster.objects import Node, Pod
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.node_status import Health
 from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.replacement.launch_zones import LaunchZones
 from ebbtide.planner.results import ScaleUpPlan, Successor
 from ebbtide.planner.scale_up import expanders, templates
 from ebbtide.planner.scale_up.limits import Limits
@@ -45,6 +46,10 @@ class Supply:
             limits.add(scale_up.group, scale_up.delta)
         return limits
 
+    @cached_property
+    def zones(self) -> LaunchZones:
+        return LaunchZones(self._context)
+
     def objection(self, group: str) -> Reason | None:
         """Why the group can add no successor."""
         if not self.limits.room(group):
@@ -60,20 +65,27 @@ class Supply:
         template = self._upcoming.templates.get(group)
         return template.node.allocatable if template else {}
 
-    def add(self, group: str) -> Successor:
+    def add(self, group: str, zone: str = "") -> Successor:
+        """`zone` is where it is wanted."""
         self.limits.add(group, 1)
-        return self._copy(group, f"{group} (new node {self.limits.added[group]})", is_ordered=False)
+        return self._copy(group, f"{group} (new node {self.limits.added[group]})", zone, is_ordered=False)
 
-    def add_ordered(self, group: str) -> Successor | None:
+    def add_ordered(self, group: str, zone: str) -> Successor | None:
         """Stands for a successor that is on its way, and that the limits count already."""
         if group not in self._upcoming.templates:
             return None
         self._ordered[group] += 1
-        return self._copy(group, f"{group} (ordered node {self._ordered[group]})", is_ordered=True)
+        return self._copy(group, f"{group} (ordered node {self._ordered[group]})", zone, is_ordered=True)
 
     def give_back(self, successor: Successor) -> None:
         """For one that a rollback has taken out of the simulation."""
         self.limits.add(successor.group, -1)
+        self.zones.count(successor.group, successor.zone, -1)
+
+    def release(self, node: Node, group: str) -> None:
+        """Counts an old node as gone."""
+        self.limits.release(node, group)
+        self.zones.count(group, node.zone, -1)
 
     def groups_for(self, pods: list[Pod], barred: Collection[str]) -> list[str]:
         """The group of each node that the expanders would add for these pods, which are on no node."""
@@ -101,8 +113,9 @@ class Supply:
             self._resizing.update(counts)
         return [ScaleUpPlan(group, n, self.limits.size(group) - n, [], why) for group, n in sorted(counts.items())]
 
-    def _copy(self, group: str, name: str, *, is_ordered: bool) -> Successor:
-        template = self._upcoming.templates[group]
+    def _copy(self, group: str, name: str, zone: str, *, is_ordered: bool) -> Successor:
+        template = self.zones.next_template(self._upcoming.templates[group], group, zone)
         templates.add_copy(template, name, self._simulation)
+        self.zones.count(group, template.node.zone, 1)
         node = template.node
         return Successor(name, group, node.zone, is_ordered, node.capacity or node.allocatable)
