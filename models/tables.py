@@ -334,6 +334,7 @@ class OldNode(Base):
     """One node's part in a replacement. It may have several deletions, if the first are rolled back."""
 
     __tablename__ = "replaced_nodes"
+    __table_args__ = (Index(None, "node_group", "replacement_id"), Index(None, "ended_as", "replacement_id"))
 
     replacement_id: Mapped[int] = _child_of("node_replacements", primary_key=True)
     node_uid: Mapped[str] = mapped_column(primary_key=True)

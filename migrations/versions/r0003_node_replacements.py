@@ -44,6 +44,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("replacement_id", "node_uid", name="pk_replaced_nodes"),
     )
     op.create_index("ix_replaced_nodes_node_name", "replaced_nodes", ["node_name"])
+    for column in ("node_group", "ended_as"):
+        op.create_index(f"ix_replaced_nodes_{column}_replacement_id", "replaced_nodes", [column, "replacement_id"])
     op.create_table(
         "replacement_events",
         sa.Column("id", ID, nullable=False),
