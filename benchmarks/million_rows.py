@@ -32,6 +32,9 @@ from models.tables import (
     Eviction,
     Failure,
     NodeGroup,
+    OldNode,
+    Replacement,
+    ReplacementEvent,
     ScaleUp,
     ScaleUpPod,
 )
@@ -70,6 +73,11 @@ def _replacement_pods(tx: Transaction) -> object:
     return replacement_pods.find(tx, pods)
 
 
+def _show_node(tx: Transaction) -> object:
+    row = timeline.find_subject(tx, "node-77")
+    return timeline.read(tx, row) if isinstance(row, Deletion) else timeline.read_replacement(tx, row)
+
+
 def _step_reads(tx: Transaction) -> object:
     rows = deletions.open_rows(tx, group="g0")
     lost_pods = deletions.having_lost_pods(tx, [row.id for row in rows])
@@ -97,11 +105,13 @@ QUERIES: dict[str, Query] = {
     "a workload's open evictions": _reading(lambda tx: evictions.open_evictions(tx, [_WORKLOAD])),
     "other steps": _reading(_step_reads),
     "status": _reading(overview.read),
-    "show NODE": _reading(lambda tx: timeline.read(tx, timeline.find(tx, "node-77"))),
+    "show NODE": _reading(_show_node),
+    "show replacement/ID": _reading(lambda tx: timeline.read_replacement(tx, tx.session.get_one(Replacement, 77))),
     "history": _history(),
     "history --node": _history(node="node-77"),
     "history --group": _history(group="g1"),
     "history --group, a new one": _history(group="new"),
+    "history --group --since": _history(group="g1", since=time.time() - 3 * 3600),
     "history --pod": _history(pod="web-77", namespace="ns1"),
     "history --pod, a replacement": _history(pod="next-77", namespace="ns1"),
     "history --pod NAME*": _history(pod="web-777*"),
@@ -160,7 +170,8 @@ def _finished_rows(rows: int, fewer: int, is_sqlite: bool) -> Iterator[tuple[Any
     pod = {"namespace": named("ns", n % 4), "pod_name": named("web-"), "pod_uid": named("pod-")}
     times = dict.fromkeys(("created_at", "finished_at", "state_since", "phase_since", "wait_until"), at)
     ids = {"node_uid": named("uid-"), "provider_id": named("i-")}
-    yield Deletion, rows, node | times | ids | {"state": "deleted", "reason": "empty"}
+    in_replacement = {"replacement_id": case((n <= fewer, n), else_=null())}
+    yield Deletion, rows, node | times | ids | in_replacement | {"state": "deleted", "reason": "empty"}
     yield DeletionEvent, rows, {"deletion_id": n, "at": at, "to_state": "deleted", "message": ""}
     is_rebalance = n % 3 == 0
     why = {
@@ -181,8 +192,12 @@ def _finished_rows(rows: int, fewer: int, is_sqlite: bool) -> Iterator[tuple[Any
     yield BatchMember, fewer, {"batch_id": n, "deletion_id": n, "outcome": "accepted"}
     yield Failure, fewer, {"deletion_id": n, "step": "delete", "attempt": 1, "error": "", "at": at}
     facts = {"state": "fulfilled", "detail": "", "delta": 1, "size_before": 0}
-    yield ScaleUp, fewer, group | facts | {"created_at": at, "finished_at": at}
+    yield ScaleUp, fewer, group | facts | in_replacement | {"created_at": at, "finished_at": at}
     yield ScaleUpPod, fewer, pod | {"scale_up_id": n}
+    why = {"reason": "expired", "detail": "", "finished_at": at}
+    yield Replacement, fewer, why | {"state": "replaced", "created_at": at}
+    yield OldNode, fewer, node | why | {"replacement_id": n, "node_uid": named("uid-"), "ended_as": "replaced"}
+    yield ReplacementEvent, fewer, {"replacement_id": n, "at": at, "to_state": "replaced", "message": ""}
 
 
 def work_of(database: Database, query: Query) -> int:

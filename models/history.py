@@ -1,19 +1,19 @@
-"""Deletions, evictions, scale-ups and operators' actions as one list in time. Each query walks an index backwards."""
+"""All that ebbtide and its operators did, as one list in time. Each query walks an index backwards."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Select, select
+from sqlalchemy import ColumnElement, Row, Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from models.actions import expiry_of
 from models.database import Transaction
-from models.states import EvictionReason, EvictionState, ScaleUpState, State
-from models.tables import Deletion, Eviction, OperatorAction, ScaleUp, ScaleUpPod
+from models.states import UNDER_WAY, EvictionReason, EvictionState, ReplacementState, ScaleUpState, State
+from models.tables import Deletion, Eviction, OldNode, OperatorAction, Replacement, ScaleUp, ScaleUpPod
 
-STATES = sorted({state.value for kind in (State, EvictionState, ScaleUpState) for state in kind})
+STATES = sorted({state.value for kind in (State, EvictionState, ScaleUpState, ReplacementState) for state in kind})
 
 
 @dataclass(frozen=True)
@@ -53,24 +53,64 @@ class Entry(NamedTuple):
     by: str = ""
     # The pod that replaced an evicted one.
     replacement: str = ""
+    # The replacement of nodes that it is, or is part of.
+    node_replacement: int | None = None
 
 
 def entries(tx: Transaction, wanted: Filter) -> list[Entry]:
     """Oldest first."""
-    found = [entry for source in (_actions, _deletions, _evictions, _scale_ups) for entry in source(tx, wanted)]
-    found.sort(key=lambda entry: (entry.time, entry.id))
+    sources = (_actions, _replacements, _deletions, _evictions, _scale_ups)
+    found = [entry for source in sources for entry in source(tx, wanted)]
+    # A replacement has the time of its first scale-ups, which follow from it.
+    found.sort(key=lambda entry: (entry.time, entry.kind != "replacement", entry.id))
     return found[-wanted.limit :] if wanted.limit else found
+
+
+def _replacements(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
+    """An entry for each old node. It has the replacement's state until the node's own part has ended."""
+    if wanted.is_about_pods:
+        return
+    r, o = Replacement, OldNode
+    query: Select[*tuple[Any, ...]] = select(
+        r.created_at, r.id, r.state, r.dry_run, o.ended_as, o.reason, o.detail, o.outcome, o.node_name, o.node_group
+    ).join(o)
+    # Beside a name they are expressions, so that their indexes are not chosen over the name's, which is far narrower.
+    group, ended_as = (each.concat("") if wanted.node else each for each in (o.node_group, o.ended_as))
+    query = query.where(*_equal((o.node_name, wanted.node)), *([group == wanted.group] if wanted.group else []))
+    if (wanted.group or wanted.states) and not wanted.node:
+        # Those indexes have the ID in place of the time, and IDs rise with time.
+        query = query.order_by(o.replacement_id.desc())
+        if wanted.since is not None:
+            # An expression, or the minimum would be sought by walking all earlier IDs.
+            first = tx.session.scalar(select(func.min(r.id + 0)).where(r.created_at >= wanted.since))
+            if first is None:
+                return
+            query = query.where(o.replacement_id >= first, r.id >= first)
+    queries = [
+        query.where(ended_as.is_(None), r.state == state) if state in UNDER_WAY else query.where(ended_as == state)
+        for state in ReplacementState
+        if state in wanted.states
+    ]
+    rows = [row for each in (queries if wanted.states else [query]) for row in _latest(tx, each, wanted, r.created_at)]
+    for row in sorted(rows, key=lambda row: row.node_name):
+        state = row.ended_as or row.state
+        entry = Entry(row.created_at, "replacement", row.id, state, row.reason, row.detail, row.outcome)
+        yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, node_replacement=row.id)
 
 
 def _deletions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     if wanted.is_about_pods:
         return
     d = Deletion
-    query = select(d.created_at, d.id, d.state, d.reason, d.detail, d.outcome, d.node_name, d.node_group, d.dry_run)
+    query = select(
+        *(d.created_at, d.id, d.state, d.reason, d.detail, d.outcome),
+        *(d.node_name, d.node_group, d.dry_run, d.replacement_id),
+    )
     query = query.where(*_equal((d.node_name, wanted.node), (d.node_group, wanted.group)))
     for row in _latest(tx, query, wanted, d.created_at, (d.state, State)):
         entry = Entry(row.created_at, "deletion", row.id, row.state, row.reason, row.detail, row.outcome)
-        yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.id)
+        entry = entry._replace(deletion=row.id, node_replacement=row.replacement_id)
+        yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run)
 
 
 def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
@@ -79,6 +119,7 @@ def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
     query = select(
         *(e.updated_at, e.id, e.state, e.reason, e.detail, e.error, e.node_name, e.node_group, e.dry_run),
         *(e.namespace, e.pod_name, e.held_by, e.replacement_name, e.deletion_id, Deletion.detail.label("cause")),
+        Deletion.replacement_id,
     ).outerjoin(Deletion, Deletion.id == e.deletion_id)
     query = query.where(*_equal((e.node_name, wanted.node), (e.node_group, wanted.group)))
     queries = [query.where(e.deletion_id.is_(None))]
@@ -94,6 +135,7 @@ def _evictions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
         outcome, pod = "" if row.state is EvictionState.EVICTED else row.error, f"{row.namespace}/{row.pod_name}"
         entry = Entry(row.updated_at, "eviction", row.id, row.state, row.reason, detail, outcome, pod=pod)
         entry = entry._replace(replacement=f"{row.namespace}/{row.replacement_name}" if row.replacement_name else "")
+        entry = entry._replace(node_replacement=row.replacement_id)
         yield entry._replace(node=row.node_name, group=row.node_group, dry_run=row.dry_run, deletion=row.deletion_id)
 
 
@@ -102,7 +144,16 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
         return
     s = ScaleUp
     query: Select[*tuple[Any, ...]] = select(
-        s.created_at, s.id, s.state, s.detail, s.outcome, s.node_group, s.dry_run, s.size_before, s.delta
+        s.created_at,
+        s.id,
+        s.state,
+        s.detail,
+        s.outcome,
+        s.node_group,
+        s.dry_run,
+        s.size_before,
+        s.delta,
+        s.replacement_id,
     ).where(*_equal((s.node_group, wanted.group)))
     if wanted.is_about_pods:
         query = query.add_columns(ScaleUpPod.namespace, ScaleUpPod.pod_name).join(ScaleUpPod)
@@ -113,7 +164,7 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
         detail = f"from {row.size_before} to {row.size_before + row.delta} nodes: {row.detail}"
         pod = f"{row.namespace}/{row.pod_name}" if wanted.is_about_pods else ""
         entry = Entry(row.created_at, "scale-up", row.id, row.state, "growth", detail, row.outcome, pod=pod)
-        yield entry._replace(group=row.node_group, dry_run=row.dry_run)
+        yield entry._replace(group=row.node_group, dry_run=row.dry_run, node_replacement=row.replacement_id)
 
 
 def _actions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:

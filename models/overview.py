@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from models import actions, deletions, loops, scale_ups
+from models import actions, deletions, loops, progress, replacements, scale_ups
 from models.database import Transaction
+from models.progress import Progress
 from models.report import Report
+from models.states import Mode
 from models.tables import Deletion, Eviction, Failure, Loop, NodeGroup, OperatorAction, ScaleUp
 
 RECENT_SECONDS = 24 * 3600.0
@@ -23,12 +25,14 @@ class Overview:
     pause: OperatorAction | None
     pause_ends: float | None
     report: Report
+    is_dry_run_report: bool
     # The --disruption-window of the loop that made the report.
     windows: list[str]
     # When each running backoff ends, by group.
     backoffs: dict[str, float]
     deletions: Sequence[Deletion]
     scale_ups: Sequence[ScaleUp]
+    replacements: Sequence[Progress]
     requests: Sequence[OperatorAction]
     # The latest few of the last day, oldest first.
     rebalancing: Sequence[Eviction]
@@ -41,6 +45,7 @@ def read(tx: Transaction) -> Overview:
     evictions = select(Eviction).where(Eviction.deletion_id.is_(None), Eviction.updated_at > recently)
     failures = select(Failure).where(Failure.at > recently)
     pauses, (loop, report) = actions.pauses(tx), latest_report(tx)
+    replacing = [*replacements.open_rows(tx), *replacements.open_rows(tx, dry_run=True)]
     return Overview(
         now=tx.now,
         loops=session.scalars(select(Loop).order_by(Loop.mode.desc())).all(),
@@ -49,10 +54,12 @@ def read(tx: Transaction) -> Overview:
         pause=pauses[0] if pauses else None,
         pause_ends=actions.pause_end(pauses),
         report=report,
+        is_dry_run_report=loop is not None and loop.mode is Mode.DRY_RUN,
         windows=loop.policy.get("disruption_window", []) if loop else [],
         backoffs={group.id: group.backoff_until or 0.0 for group in groups},
         deletions=[*deletions.open_rows(tx), *deletions.open_rows(tx, dry_run=True)],
         scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],
+        replacements=progress.read(tx, replacing, report),
         requests=actions.removal_requests(tx),
         rebalancing=session.scalars(evictions.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[::-1],
         failures=session.scalars(failures.order_by(Failure.at.desc()).limit(_RECENT_ROWS)).all()[::-1],

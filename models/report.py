@@ -25,6 +25,11 @@ class NodeReport(Struct, omit_defaults=True, gc=False):
     reasons: list[tuple[str, str]] = []
     # When the disruption windows of all its pods are next open, if they are not now.
     window_opens: float | None = None
+    # The disruption reason for which it is due for replacement, and the words for that.
+    due: str = ""
+    why_due: str = ""
+    # It is due, or soon will be.
+    next_in_line: bool = False
     # The cloud is deleting its instance.
     dying: bool = False
     # Its instance's `drift`.
@@ -47,6 +52,8 @@ class GroupReport(Struct, omit_defaults=True):
     hold: str = ""
     surge: int = 0
     drift_error: str = ""
+    # Why its drifted nodes are not being replaced, if that has stopped.
+    drift_stopped: str = ""
     # The other instances follow from the nodes, and would double the size of the report.
     without_node: list[Instance] = []
 
@@ -86,8 +93,20 @@ class Report(Struct):
     unregistered: list[InstanceReport] = []
 
 
+def unneeded_nodes(plan: Plan) -> Counter[str]:
+    """By group. An old node whose pods have room could go too, but only because that room is being added for it."""
+    return Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded and not verdict.due)
+
+
+def stopped_by_drift(plan: Plan) -> dict[str, str]:
+    """The groups whose drifted nodes stay because a successor was born drifted, each with the message."""
+    # A node that is due has this code for another group, in which it may not get a successor.
+    reasons = ((verdict.group, reason) for verdict in plan.verdicts if not verdict.due for reason in verdict.reasons)
+    return {group: reason.message for group, reason in reasons if reason.code is Code.SUCCESSOR_DRIFTED}
+
+
 def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
-    unneeded = Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded)
+    unneeded, stopped = unneeded_nodes(plan), stopped_by_drift(plan)
     registered = {instance_key(verdict.node.provider_id) for verdict in plan.verdicts}
     staying = (InstanceReport(each.id, each.group, each.why) for each in plan.unregistered if not each.disruption)
     drifts = {key: each.drift for group in node_groups.by_id.values() for key, each in group.instances.items()}
@@ -99,6 +118,9 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
                 group=verdict.group,
                 utilization=round(verdict.utilization, 4),
                 unneeded_since=memory.unneeded_since.get(verdict.node.uid),
+                due=verdict.due.reason.value if verdict.due else "",
+                why_due=verdict.due.why if verdict.due else "",
+                next_in_line=verdict.next_in_line,
                 reasons=[(reason.code.value, reason.message) for reason in verdict.reasons],
                 window_opens=next((each.until for each in verdict.reasons if each.code is Code.OUTSIDE_WINDOW), None),
                 dying=verdict.node.name in node_groups.dying,
@@ -107,7 +129,7 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
             for verdict in plan.verdicts
         },
         groups=[
-            _group_report(group, plan.group_health.get(group.id, GroupHealth()), unneeded[group.id], registered)
+            _group_report(group, plan, unneeded[group.id], stopped.get(group.id, ""), registered)
             for group in node_groups.by_id.values()
         ],
         health=plan.cluster_health,
@@ -120,13 +142,13 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
     )
 
 
-def _group_report(group: Group, health: GroupHealth, unneeded: int, registered: Container[str]) -> GroupReport:
+def _group_report(group: Group, plan: Plan, unneeded: int, stopped: str, registered: Container[str]) -> GroupReport:
     return GroupReport(
         id=group.id,
         min_size=group.min_size,
         max_size=group.max_size,
         target_size=group.target_size,
-        health=health,
+        health=plan.group_health.get(group.id, GroupHealth()),
         unneeded=unneeded,
         unreadable=group.unreadable,
         options=None if group.options == GroupOptions() else group.options,
@@ -135,6 +157,7 @@ def _group_report(group: Group, health: GroupHealth, unneeded: int, registered: 
         hold=group.hold,
         surge=group.surge,
         drift_error=group.drift_error,
+        drift_stopped=stopped,
         # Sorted, so that a cloud which lists them in another order each time causes no write.
         without_node=[group.instances[key] for key in sorted(key for key in group.instances if key not in registered)],
     )

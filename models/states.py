@@ -112,6 +112,9 @@ class ReplacementState(StrEnum):
     FAILED = "failed"
 
 
+UNDER_WAY = (ReplacementState.PROVISIONING, ReplacementState.DRAINING)
+
+
 class MarkAction(StrEnum):
     SOFT_TAINT = "soft_taint"
     LIFT_SOFT_TAINT = "lift_soft_taint"

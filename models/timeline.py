@@ -1,17 +1,34 @@
-"""Everything on record about one deletion, and about one node."""
+"""Everything on record about one deletion, one replacement, or one node."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 
 from ebbtide.errors import EbbtideError
+from ebbtide.providers.base import instance_key
+from models import known_nodes, overview, progress, scale_ups
 from models.database import Transaction
-from models.states import CallOutcome
-from models.tables import Batch, BatchMember, Deletion, DeletionEvent, Eviction, Failure
+from models.progress import Progress
+from models.report import Report
+from models.states import CallOutcome, Mode
+from models.tables import (
+    Batch,
+    BatchMember,
+    Deletion,
+    DeletionEvent,
+    Eviction,
+    Failure,
+    OldNode,
+    Replacement,
+    ReplacementEvent,
+    ScaleUp,
+    ScaleUpEvent,
+)
 
 _ID = re.compile(r"[0-9]{1,18}")
+_REPLACEMENT = "replacement/"
 
 
 @dataclass(frozen=True)
@@ -24,6 +41,18 @@ class Timeline:
     failures: Sequence[Failure]
     # The other deletions of a node of this name.
     others: Sequence[Deletion]
+    # The replacement that it is part of, without the timelines of that one's deletions.
+    replacement: "ReplacementTimeline | None" = None
+
+
+@dataclass(frozen=True)
+class ReplacementTimeline:
+    progress: Progress
+    events: Sequence[ReplacementEvent]
+    scale_up_events: Sequence[ScaleUpEvent]
+    # Those of its scale-ups.
+    failures: Sequence[Failure]
+    deletions: Sequence[Timeline] = ()
 
 
 def attempts(tx: Transaction, node_name: str) -> list[Deletion]:
@@ -37,13 +66,82 @@ def find(tx: Transaction, name: str) -> Deletion:
         if row := tx.session.get(Deletion, int(name)):
             return row
         raise EbbtideError(f"there is no deletion {name}; `ebbtide history` lists them")
-    if rows := attempts(tx, name.removeprefix("node/")):
-        # A dry run beside a live one must not hide the real work.
-        return max(rows, key=lambda row: (row.finished_at is None and not row.dry_run, row.id))
+    if row := _latest_deletion(tx, name.removeprefix("node/")):
+        return row
     raise EbbtideError(f"there is no deletion of {name} on record; `ebbtide explain` says why a node stays")
 
 
+def find_subject(tx: Transaction, name: str) -> Deletion | Replacement:
+    """As `find`, but also `replacement/7`, and the replacement of a node whose latest deletion is not part of it."""
+    if name.startswith(_REPLACEMENT):
+        number = name.removeprefix(_REPLACEMENT)
+        if _ID.fullmatch(number) and (row := tx.session.get(Replacement, int(number))):
+            return row
+        raise EbbtideError(f"there is no replacement {number}; `ebbtide history` lists them")
+    latest = None if _ID.fullmatch(name) else _latest_about(tx, name.removeprefix("node/"))
+    return latest or find(tx, name)
+
+
+def _latest_about(tx: Transaction, node: str) -> Deletion | Replacement | None:
+    """What is really under way for the node comes first."""
+    deletion = _latest_deletion(tx, node)
+    own = deletion.replacement_id if deletion else None
+    parts = select(Replacement, OldNode.ended_as).join(OldNode).where(OldNode.node_name == node)
+    found: list[tuple[bool, Deletion | Replacement]] = [(deletion.finished_at is None, deletion)] if deletion else []
+    for row, ended_as in tx.session.execute(parts):
+        if row.id != own:
+            found.append((not ended_as, row))
+        elif deletion and not ended_as:
+            found.append((True, deletion))
+    if adding := _replacement_that_added(tx, node):
+        found.append((False, adding))
+    if not found:
+        return None
+    return max(found, key=lambda each: (each[0] and not each[1].dry_run, each[1].created_at))[1]
+
+
+def _latest_deletion(tx: Transaction, node_name: str) -> Deletion | None:
+    # A dry run beside a live one must not hide the real work.
+    return max(
+        attempts(tx, node_name), key=lambda row: (row.finished_at is None and not row.dry_run, row.id), default=None
+    )
+
+
+def _replacement_that_added(tx: Transaction, node_name: str) -> Replacement | None:
+    for node in (node for node in known_nodes.load(tx, Mode.LIVE).values() if node.name == node_name):
+        key = instance_key(node.provider_id)
+        if added := next((row for row in scale_ups.latest(tx, node.group) if key in row.instances), None):
+            number = tx.session.get_one(ScaleUp, added.id).replacement_id
+            return tx.session.get(Replacement, number) if number else None
+    return None
+
+
 def read(tx: Transaction, row: Deletion) -> Timeline:
+    whole = tx.session.get(Replacement, row.replacement_id) if row.replacement_id else None
+    return replace(_of_deletion(tx, row), replacement=_of_replacement(tx, whole) if whole else None)
+
+
+def read_replacement(tx: Transaction, row: Replacement) -> ReplacementTimeline:
+    found = _of_replacement(tx, row)
+    return replace(found, deletions=[_of_deletion(tx, each) for each in found.progress.deletions])
+
+
+def _of_replacement(tx: Transaction, row: Replacement) -> ReplacementTimeline:
+    session = tx.session
+    (so_far,) = progress.read(tx, [row], overview.latest_report(tx)[1] if row.finished_at is None else Report())
+    ids = [each.id for each in so_far.scale_ups]
+    events = session.scalars(select(ReplacementEvent).where(ReplacementEvent.replacement_id == row.id))
+    changes = session.scalars(select(ScaleUpEvent).where(ScaleUpEvent.scale_up_id.in_(ids)))
+    failures = session.scalars(select(Failure).where(Failure.scale_up_id.in_(ids)))
+    return ReplacementTimeline(
+        progress=so_far,
+        events=sorted(events, key=lambda each: each.id),
+        scale_up_events=sorted(changes, key=lambda each: each.id),
+        failures=sorted(failures, key=lambda each: each.id),
+    )
+
+
+def _of_deletion(tx: Transaction, row: Deletion) -> Timeline:
     session = tx.session
     events = session.scalars(select(DeletionEvent).where(DeletionEvent.deletion_id == row.id))
     evictions = session.scalars(select(Eviction).where(Eviction.deletion_id == row.id))

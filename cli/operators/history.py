@@ -1,4 +1,4 @@
-"""`ebbtide history`: what was deleted, evicted and added, and what operators did."""
+"""`ebbtide history`: what was deleted, evicted, added and replaced, and what operators did."""
 
 import argparse
 import dataclasses
@@ -103,6 +103,10 @@ def _row(entry: Entry) -> list[Cell]:
         what, why = entry.reason, f"by {entry.by}" + (f": {why}" if why else "")
     elif entry.kind == "eviction":
         what, why = "eviction", f"{entry.reason}: {why}"
+    if entry.kind == "replacement":
+        why = f"{entry.reason}: {why}"
+    elif entry.node_replacement:
+        why = f"in replacement {entry.node_replacement}, {why}"
     if entry.pod:
         what += f" {'of' if entry.kind == 'eviction' else 'for'} {entry.pod}"
     state = views.state(entry)

@@ -3,10 +3,10 @@
 import argparse
 
 from cli import output
-from cli.operators import options, steering, views
+from cli.operators import due_nodes, options, replacement_views, steering, views
 from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
-from cli.operators.views import state
+from cli.operators.views import scale_up_waits_for, state
 from cli.output import Cell, Screen, Styled, counted
 from ebbtide.planner.reasons import PROTECTIONS
 from ebbtide.settings import Settings
@@ -14,14 +14,8 @@ from ebbtide.windows import next_opening, parse_windows
 from models import overview
 from models.overview import Overview
 from models.report import GroupReport
-from models.states import Mode, ScaleUpState, State
-from models.tables import Loop, ScaleUp
-
-_SCALE_UP_WAITS = {
-    ScaleUpState.PLANNED: "its cloud call",
-    ScaleUpState.CALLING: "the cloud's answer",
-    ScaleUpState.CLEANING_UP: "the cloud to take back what did not come",
-}
+from models.states import Mode, State
+from models.tables import Loop
 
 add_arguments = options.add_output
 
@@ -35,7 +29,9 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         screen = Screen()
         _show_loops(screen, seen)
         _show_groups(screen, seen)
+        _show_replacements(screen, seen)
         _show_work(screen, seen)
+        due_nodes.show(screen, seen)
         screen.short_section("Nodes held back for their workloads", ["node", "reason", "why"], _held(seen))
         strays = [(each.id, each.group, each.why) for each in seen.report.unregistered]
         screen.short_section("Instances that have no node", ["instance", "group", "why it stays"], strays)
@@ -57,14 +53,6 @@ def _window_opens(seen: Overview) -> float | None:
 def _held(seen: Overview) -> list[tuple[str, str, str]]:
     nodes = seen.report.nodes.items()
     return [(name, code, message) for name, node in nodes for code, message in node.reasons if code in PROTECTIONS]
-
-
-def _scale_up_waits_for(row: ScaleUp) -> str:
-    if row.dry_run:
-        return "nothing: a dry run only records"
-    missing = row.delta - row.cleaned_up - len(set(row.registered) & set(row.instances))
-    nodes = f"{counted(missing, 'node')} to register" if missing else "its nodes to turn Ready"
-    return _SCALE_UP_WAITS.get(row.state) or nodes
 
 
 def _as_json(seen: Overview) -> dict[str, object]:
@@ -109,6 +97,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
                 "healthy": group.health.healthy,
                 "backoff_until": exact(seen.backoffs.get(group.id)),
                 "error": group.unreadable,
+                "drift_stopped": group.drift_stopped,
             }
             for group in seen.report.groups
         ],
@@ -116,19 +105,9 @@ def _as_json(seen: Overview) -> dict[str, object]:
             {"group": g or None, "after": cause, "until": exact(ends)} for g, cause, ends in _cooldowns(seen)
         ],
         "deletions": [views.deletion_json(row) for row in seen.deletions],
-        "scale_ups": [
-            {
-                "id": row.id,
-                "group": row.node_group,
-                "state": row.state,
-                "dry_run": row.dry_run,
-                "add": row.delta,
-                "detail": row.detail,
-                "waiting_for": _scale_up_waits_for(row),
-                "created_at": exact(row.created_at),
-            }
-            for row in seen.scale_ups
-        ],
+        "scale_ups": [views.scale_up_json(row) for row in seen.scale_ups],
+        "node_replacements": [replacement_views.as_json(each) for each in seen.replacements],
+        **due_nodes.as_json(seen),
         "requests": [steering.as_json(row) for row in seen.requests],
         "rebalancing": [views.eviction_json(row) for row in seen.rebalancing],
         "failures": [views.failure_json(row) for row in seen.failures],
@@ -194,6 +173,16 @@ def _remark(seen: Overview, group: GroupReport) -> Styled:
     return Styled("; ".join(remark for remark in remarks if isinstance(remark, str) and remark), "yellow")
 
 
+def _show_replacements(screen: Screen, seen: Overview) -> None:
+    if seen.replacements:
+        screen.heading("Replacements in flight")
+    for each in seen.replacements:
+        row, successors = each.row, replacement_views.successors(each)
+        rest = f", begun {span(seen.now - row.created_at)} ago; successors: {successors}"
+        screen.line(f"replacement/{row.id}: ", state(row), rest, indent=2)
+        replacement_views.show_old_nodes(screen, each, seen.now)
+
+
 def _show_work(screen: Screen, seen: Overview) -> None:
     rows: list[list[Cell]] = [
         [row.id, row.node_name, row.node_group, state(row), span(seen.now - row.state_since), views.waiting_for(row)]
@@ -203,13 +192,13 @@ def _show_work(screen: Screen, seen: Overview) -> None:
     if any(row.state is State.STUCK for row in seen.deletions):
         screen.line("Look a stuck one's instance up in the cloud, then see `ebbtide resolve --help`.", indent=2)
     rows = [
-        [row.id, row.node_group, row.delta, state(row), span(seen.now - row.created_at), _scale_up_waits_for(row)]
+        [row.id, row.node_group, row.delta, state(row), span(seen.now - row.created_at), scale_up_waits_for(row)]
         for row in seen.scale_ups
     ]
     screen.section("Scale-ups in flight", ["id", "group", "adds", "state", "age", "waits for"], rows)
     rows = [[row.target, row.actor, span(seen.now - row.at), row.result or "no answer yet"] for row in seen.requests]
     screen.section("Requests to remove a node", ["node", "by", "age", "answer"], rows)
-    if not (seen.deletions or seen.scale_ups or seen.requests):
+    if not (seen.deletions or seen.scale_ups or seen.replacements or seen.requests):
         screen.heading("No deletion or scale-up is in flight.")
 
 

@@ -3,15 +3,24 @@
 from collections.abc import Sequence
 
 from cli.operators.times import exact, stamp
-from cli.output import Screen, Styled
+from cli.output import Screen, Styled, counted
 from models.history import Entry
-from models.states import State
-from models.tables import Deletion, Eviction, Failure, ScaleUp
+from models.states import ScaleUpState, State
+from models.tables import Deletion, Eviction, Failure, Replacement, ScaleUp
 
-_STYLES = dict.fromkeys(("stuck", "failed", "refused"), "red") | dict.fromkeys(("deleted", "fulfilled"), "green")
+ONLY_RECORDS = "nothing: a dry run only records"
+_STYLES = {
+    **dict.fromkeys(("stuck", "failed", "refused"), "red"),
+    **dict.fromkeys(("deleted", "fulfilled", "replaced"), "green"),
+}
+_SCALE_UP_WAITS = {
+    ScaleUpState.PLANNED: "its cloud call",
+    ScaleUpState.CALLING: "the cloud's answer",
+    ScaleUpState.CLEANING_UP: "the cloud to take back what did not come",
+}
 
 
-def state(row: Deletion | Eviction | ScaleUp | Entry) -> Styled:
+def state(row: Deletion | Eviction | ScaleUp | Replacement | Entry) -> Styled:
     if row.dry_run:
         return Styled(f"{row.state} (dry run)", "cyan")
     if isinstance(row, Deletion) and row.state is State.ROLLING_BACK:
@@ -23,7 +32,17 @@ def state(row: Deletion | Eviction | ScaleUp | Entry) -> Styled:
 def waiting_for(row: Deletion) -> str:
     if row.finished_at is not None:
         return ""
-    return "nothing: a dry run only records" if row.dry_run else row.waiting_for or "a worker"
+    return ONLY_RECORDS if row.dry_run else row.waiting_for or "a worker"
+
+
+def scale_up_waits_for(row: ScaleUp) -> str:
+    if row.finished_at is not None:
+        return ""
+    if row.dry_run:
+        return ONLY_RECORDS
+    missing = row.delta - row.cleaned_up - len(set(row.registered) & set(row.instances))
+    nodes = f"{counted(missing, 'node')} to register" if missing else "its nodes to turn Ready"
+    return _SCALE_UP_WAITS.get(row.state) or nodes
 
 
 def deletion_json(row: Deletion) -> dict[str, object]:
@@ -42,6 +61,23 @@ def deletion_json(row: Deletion) -> dict[str, object]:
         "created_at": exact(row.created_at),
         "state_since": exact(row.state_since),
         "finished_at": exact(row.finished_at),
+        "node_replacement": row.replacement_id,
+        "notice_deadline_at": exact(row.notice_deadline_at),
+    }
+
+
+def scale_up_json(row: ScaleUp) -> dict[str, object]:
+    return {
+        "id": row.id,
+        "group": row.node_group,
+        "state": row.state,
+        "dry_run": row.dry_run,
+        "add": row.delta,
+        "detail": row.detail,
+        "waiting_for": scale_up_waits_for(row),
+        "created_at": exact(row.created_at),
+        "outcome": row.outcome,
+        "node_replacement": row.replacement_id,
     }
 
 

@@ -2,9 +2,10 @@
 
 from contextlib import contextmanager
 
-from ebbtide.cluster.objects import Pod, Shape
-from ebbtide.planner.results import ScaleUpPlan
-from models import deletions, evictions, scale_ups
+from ebbtide.cluster.objects import Node, Pod, Shape
+from ebbtide.planner.disruption import DisruptionReason, Due
+from ebbtide.planner.results import ReplacementPlan, ScaleUpPlan, Verdict
+from models import deletions, evictions, replacements, scale_ups
 from models.states import CallOutcome, EvictionReason, EvictionState, ScaleUpState, State
 from models.tables import Batch, BatchMember, Deletion, NodeGroup
 
@@ -65,3 +66,30 @@ def scale_up(tx, group, *pods, state="fulfilled"):
     for step in ["calling", "provisioning", *(["fulfilled"] if state == "fulfilled" else [])]:
         scale_ups.move(tx, row, ScaleUpState(step), f"now {step}")
     return row
+
+
+def replacement(tx, *nodes, reason="expired", why="it is too old", dry_run=False):
+    """It has ordered nothing yet."""
+    due = Due(DisruptionReason(reason), why)
+    old = [Verdict(node=Node(name=n, uid=f"uid-{n}"), group=n[0], disruption=due.reason, due=due) for n in nodes]
+    return replacements.begin(tx, ReplacementPlan(old_nodes=old), dry_run=dry_run)
+
+
+def successor(tx, row, group, state, *registered):
+    """A scale-up by one node, for the replacement `row`."""
+    (added,) = replacements.order(tx, row, ReplacementPlan(scale_ups=[ScaleUpPlan(group, 1, 1, [], "to replace")]))
+    tx.session.flush()
+    added.instances = added.registered = [f"i-{node}" for node in registered]
+    for step in dict.fromkeys(["calling", "provisioning", state]):
+        if step == "failed":
+            scale_ups.record_failure(tx, added, "provision", 1, "out of stock")
+        scale_ups.move(tx, added, ScaleUpState(step), f"now {step}")
+    return added
+
+
+def drain(tx, row, node, state, **options):
+    """The deletion of an old node of the replacement `row`."""
+    begun = deletion(tx, node, state, **options)
+    begun.reason = row.reason
+    replacements.attach(tx, next(old for old in row.old_nodes if old.node_name == node), begun)
+    return begun
