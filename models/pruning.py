@@ -10,11 +10,22 @@ from sqlalchemy.orm import InstrumentedAttribute
 from models import actions, evictions, known_nodes, loops
 from models.database import Database, Transaction
 from models.states import EvictionState, Mode
-from models.tables import Batch, BatchMember, Deletion, Eviction, Failure, Loop, OperatorAction, ScaleUp, ScaleUpPod
+from models.tables import (
+    Batch,
+    BatchMember,
+    Deletion,
+    Eviction,
+    Failure,
+    Loop,
+    OperatorAction,
+    Replacement,
+    ScaleUp,
+    ScaleUpPod,
+)
 
 _ROWS_A_TURN = 200
 
-Table = type[Deletion | ScaleUp | Eviction | Batch | Failure | OperatorAction]
+Table = type[Deletion | ScaleUp | Replacement | Eviction | Batch | Failure | OperatorAction]
 # A table, an indexed time to walk it by, and what else a row must be to go.
 Rule = tuple[Table, InstrumentedAttribute[float], list[ColumnElement[bool]]]
 
@@ -38,16 +49,25 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     is_awaited = Eviction.open_since.is_not(None) | Eviction.unmatched_since.is_not(None)
     is_reserved = ((Eviction.updated_at > tx.now - seconds) | is_awaited) & ~Eviction.dry_run
     has_reservation = exists().where(Eviction.deletion_id == Deletion.id, is_reserved)
-    yield Deletion, Deletion.created_at, [Deletion.finished_at < before, ~has_reservation, _has_no_node_left(tx)]
+    is_spent = [Deletion.finished_at < before, ~has_reservation, _has_no_node_left(tx)]
+    yield Deletion, Deletion.created_at, [*is_spent, _replacement_has_ended(Deletion, before)]
     yield Batch, Batch.created_at, [~exists().where(BatchMember.batch_id == Batch.id)]
     # A dry run's has no step even while it is open.
     is_settled = Eviction.next_step_at.is_(None) & (Eviction.state != EvictionState.PLANNED)
     yield Eviction, Eviction.updated_at, [Eviction.deletion_id.is_(None), is_settled, ~is_reserved]
-    yield ScaleUp, ScaleUp.created_at, _spent_scale_ups(tx, before)
+    yield ScaleUp, ScaleUp.created_at, [*_spent_scale_ups(tx, before), _replacement_has_ended(ScaleUp, before)]
+    has_no_parts = [~exists().where(table.replacement_id == Replacement.id) for table in (Deletion, ScaleUp)]
+    yield Replacement, Replacement.created_at, [Replacement.finished_at < before, *has_no_parts]
     yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
     # The prunes stay, since they explain the gap to an auditor.
     kept = [OperatorAction.action != "prune", OperatorAction.id.not_in([each.id for each in actions.pauses(tx)])]
     yield OperatorAction, OperatorAction.at, [OperatorAction.settled_at < before, *kept]
+
+
+def _replacement_has_ended(table: type[Deletion | ScaleUp], before: float) -> ColumnElement[bool]:
+    """The loop knows an open replacement's successors, and which of its old nodes have gone, only from these rows."""
+    is_later = Replacement.finished_at.is_(None) | (Replacement.finished_at >= before)
+    return ~exists().where(Replacement.id == table.replacement_id, is_later)
 
 
 def _has_no_node_left(tx: Transaction) -> ColumnElement[bool]:
