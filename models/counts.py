@@ -1,4 +1,4 @@
-"""The counters and histograms that workers cause. Each is stored with the change that it counts; no dry run counts."""
+"""The counters and histograms of ebbtide's work. Each is stored with the change that it counts; no dry run counts."""
 
 import json
 from bisect import bisect_left
@@ -10,8 +10,8 @@ from sqlalchemy import func, select
 
 from ebbtide.planner.disruption import WITHOUT_NODE
 from models.database import Transaction
-from models.states import SUCCESSORS, EvictionReason, EvictionState, ScaleUpState, State
-from models.tables import Counter, Deletion, Eviction, ScaleUp
+from models.states import SUCCESSORS, EvictionReason, EvictionState, ReplacementState, ScaleUpState, State
+from models.tables import Counter, Deletion, Eviction, Replacement, ScaleUp
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -28,6 +28,7 @@ class Total(StrEnum):
     EVICTED = "cluster_autoscaler_evicted_pods_total"
     REBALANCED = "ebbtide_rebalanced_pods_total"
     DELETIONS = "ebbtide_deletions_total"
+    REPLACEMENTS = "ebbtide_replacements_total"
     FAILURES = "ebbtide_failures_total"
 
 
@@ -46,6 +47,7 @@ class Histogram:
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 STEP_SECONDS = Histogram("ebbtide_deletion_step_duration_seconds", _SECONDS)
 DELETION_SECONDS = Histogram("ebbtide_deletion_duration_seconds", _SECONDS)
+REPLACEMENT_SECONDS = Histogram("ebbtide_replacement_duration_seconds", (30, 60, 120, 300, 600, 1200, 1800, 3600, 7200))
 BATCH_SIZE = Histogram("ebbtide_deletion_batch_size", (1, 2, 5, 10, 20, 50, 100, 250, 1000))
 
 
@@ -83,6 +85,14 @@ def scale_up_moved(tx: Transaction, row: ScaleUp, before: ScaleUpState, message:
         tx.count(Total.SCALED_UP, row.delta, **_gpu_labels(tx, row.node_group))
     elif is_failure(before, row.state) and not row.cleaned_up:
         tx.count(Total.FAILED_SCALE_UPS, 1, reason=failure_reason(message), **_gpu_labels(tx, row.node_group))
+
+
+def replacement_ended(tx: Transaction, row: Replacement) -> None:
+    if row.dry_run:
+        return
+    tx.count(Total.REPLACEMENTS, reason=row.reason, outcome=row.state)
+    if row.state is ReplacementState.REPLACED:
+        REPLACEMENT_SECONDS.observe(tx, tx.now - row.created_at)
 
 
 def is_failure(before: ScaleUpState | None, after: ScaleUpState) -> bool:

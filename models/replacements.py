@@ -9,7 +9,7 @@ from sqlalchemy import select
 from ebbtide.name_lists import few
 from ebbtide.planner.inputs import OpenReplacement, Order
 from ebbtide.planner.results import ReplacementPlan, Verdict
-from models import deletions, journal, scale_ups
+from models import counts, deletions, journal, scale_ups
 from models.database import Transaction
 from models.states import ReplacementState, ScaleUpState, State
 from models.tables import Deletion, OldNode, Replacement, ReplacementEvent, ScaleUp
@@ -134,6 +134,7 @@ def _finish(tx: Transaction, row: Replacement, actor: str) -> None:
     count = f"{ends.count(ReplacementState.REPLACED)} of {len(ends)} node(s) replaced"
     before, row.state = row.state, worst or ReplacementState.REPLACED
     row.outcome, row.finished_at, row.deadline_at = "; ".join([count, *list(whys)[:1]]), tx.now, None
+    counts.replacement_ended(tx, row)
     _record(tx, row, before, row.outcome, actor=actor)
     for scale_up in scale_ups_of(tx, [row])[row.id]:
         if scale_up.state is ScaleUpState.PLANNED:

@@ -58,6 +58,26 @@ groups:
         annotations:
           summary: A scale-up failed with {{ $labels.reason }}
           description: The status ConfigMap names the group and gives the cloud's message.
+      - alert: EbbtideReplacementsFail
+        expr: sum by (reason) (increase(ebbtide_replacements_total{outcome="failed"}[1h])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: Replacements of {{ $labels.reason }} nodes keep failing
+          description: "`ebbtide history --state failed` says why."
+      - alert: EbbtideReplacementBlocked
+        expr: max by (reason) (ebbtide_blocked_due_nodes) > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} {{ $labels.reason }} nodes can't be replaced"
+          description: "`ebbtide status` says what holds them."
+      - alert: EbbtideSuccessorsDrifted
+        expr: max by (node_group) (ebbtide_drift_stopped) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The drifted nodes of {{ $labels.node_group }} are no longer replaced
+          description: The group launched an instance that differs from its own template. Find out why.
       - alert: EbbtidePodsGetNoNode
         expr: max(ebbtide_unhelped_pods) > 0
         for: 20m

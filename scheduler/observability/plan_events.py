@@ -1,12 +1,13 @@
 """Events about what plans keep finding. Each is sent when it first occurs, and again before it expires."""
 
-from collections.abc import Hashable, Iterator
-from itertools import islice
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain, islice
 
 from ebbtide.planner.reasons import Reason
 from ebbtide.settings import Settings
+from models.report import stopped_by_drift
 from scheduler.observability.events import Event, Subject
-from scheduler.observability.plan_metrics import NODE_LIMIT, is_refusal, limits_met
+from scheduler.observability.plan_metrics import NODE_LIMIT, is_blocked, is_refusal, limits_met
 from scheduler.reconcile.run_once import LoopResult
 from scheduler.reconcile.sync_taints import has_foreign_taint
 
@@ -27,7 +28,8 @@ class PlanEvents:
     def page(self, done: LoopResult) -> list[Event]:
         now = done.inputs.at
         self._told = {key: told for key, told in self._told.items() if now < told[0] + _REPEAT_SECONDS}
-        return [*self._cleanups(done), *self._warnings(done), *islice(self._unhelped(done), _PAGE_EVENTS)]
+        pages = (islice(events, _PAGE_EVENTS) for events in (self._unhelped(done), self._blocked(done)))
+        return [*self._cleanups(done), *self._warnings(done), *chain(*pages)]
 
     def _is_news(self, key: Hashable, now: float, gist: Hashable = None) -> bool:
         told = self._told.get(key)
@@ -44,6 +46,17 @@ class PlanEvents:
         if is_full and self._is_news("full", now):
             why = f"The cluster has reached --max-nodes-total={self._settings.max_nodes_total}"
             yield Event(None, "MaxNodesTotalReached", why, now, warning=True)
+        for group, why in stopped_by_drift(done.plan).items():
+            if self._is_news(("drift", group), now):
+                yield Event(None, "SuccessorDrifted", why, now, warning=True)
+
+    def _blocked(self, done: LoopResult) -> Iterator[Event]:
+        now = done.inputs.at
+        for verdict in filter(is_blocked, done.plan.verdicts):
+            node, gist = verdict.node, frozenset(reason.code for reason in verdict.reasons)
+            if verdict.due and self._is_news(node.uid, now, gist):
+                why = f"the node is due for replacement ({verdict.due.reason}), but stays: {_summary(verdict.reasons)}"
+                yield Event(Subject("Node", node.name, node.uid), "ReplacementBlocked", why, now)
 
     def _unhelped(self, done: LoopResult) -> Iterator[Event]:
         now, unhelped = done.inputs.at, done.plan.unhelped
@@ -53,7 +66,8 @@ class PlanEvents:
             gist = frozenset(reason.code for reason in reasons.values())
             if is_refusal(reasons) and self._is_news(pod.uid, now, gist):
                 subject = Subject("Pod", pod.name, pod.uid, pod.shape.namespace)
-                yield Event(subject, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {_summary(reasons)}", now)
+                why = f"pod didn't trigger scale-up: {_summary(reasons.values())}"
+                yield Event(subject, "NotTriggerScaleUp", why, now)
 
     def _cleanups(self, done: LoopResult) -> Iterator[Event]:
         """For the taints that were there when this loop began to lead, once they have been cleared."""
@@ -67,5 +81,5 @@ class PlanEvents:
                 yield Event(subject, "ClusterAutoscalerCleanup", what, done.inputs.at)
 
 
-def _summary(reasons: dict[str, Reason]) -> str:
-    return "; ".join(dict.fromkeys(reason.message for reason in reasons.values()))
+def _summary(reasons: Iterable[Reason]) -> str:
+    return "; ".join(dict.fromkeys(reason.message for reason in reasons))

@@ -7,13 +7,24 @@ from itertools import chain
 from prometheus_client.core import Metric
 
 from ebbtide.cluster.quantity import GIB
+from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.ranking import Rank, rank_of
 from ebbtide.planner.reasons import Code, Reason
-from ebbtide.planner.results import GroupHealth, Plan
+from ebbtide.planner.results import GroupHealth, Plan, Verdict
 from ebbtide.settings import Settings
+from models.report import stopped_by_drift, unneeded_nodes
 from scheduler.observability.families import gauge, gauges
 from scheduler.reconcile.run_once import LoopInputs, LoopResult
 
 CPU_LIMIT, MEMORY_LIMIT, NODE_LIMIT = "CpuResourceLimit", "MemoryResourceLimit", "MaxNodesTotal"
+DUE_REASONS = (
+    DisruptionReason.INTERRUPTED,
+    DisruptionReason.REQUESTED,
+    DisruptionReason.DRIFTED,
+    DisruptionReason.EXPIRED,
+)
+# A pause has a metric of its own, and a simulation that ran out of time goes on in the next plan.
+_NOT_BLOCKING = (Code.PAUSED, Code.OUT_OF_TIME)
 # One code serves all of the cluster's limits, and its message names the unit or the flag.
 _LIMITS = {" cores": CPU_LIMIT, " GiB": MEMORY_LIMIT, "--max-nodes-total": NODE_LIMIT}
 _DIRECTIONS = {Code.CLUSTER_MINIMUM: "down", Code.CLUSTER_MAXIMUM: "up"}
@@ -52,6 +63,7 @@ def collect(done: LoopResult, settings: Settings) -> Iterator[Metric]:
     yield from _limits(done.inputs, settings)
     yield from _groups(done.plan, done.inputs)
     yield from _scale_down(done.plan)
+    yield from _replacement(done.plan, done.inputs)
 
 
 def _cluster(plan: Plan, inputs: LoopInputs) -> Iterator[Metric]:
@@ -121,8 +133,28 @@ def limits_met(plan: Plan) -> set[tuple[str, str]]:
     return {(_DIRECTIONS[code], limit) for code, message in met for word, limit in _LIMITS.items() if word in message}
 
 
+def is_blocked(verdict: Verdict) -> bool:
+    """Whether a node is due for replacement, and more than time stands in its way."""
+    codes = {reason.code for reason in verdict.reasons} if verdict.due and not verdict.unneeded else set()
+    is_lasting = any(rank_of(code) <= Rank.UNCERTAIN and code not in _NOT_BLOCKING for code in codes)
+    return is_lasting and Code.GROUP_RESIZING not in codes
+
+
+def _replacement(plan: Plan, inputs: LoopInputs) -> Iterator[Metric]:
+    due, blocked = (Counter[str](dict.fromkeys(DUE_REASONS, 0)) for _ in range(2))
+    for verdict in plan.verdicts:
+        if verdict.due:
+            due[verdict.due.reason] += 1
+            blocked[verdict.due.reason] += is_blocked(verdict)
+    yield gauges("ebbtide_due_nodes", "Nodes that are due for replacement", "reason", due)
+    yield gauges("ebbtide_blocked_due_nodes", "Those of them that can't be replaced as things are", "reason", blocked)
+    stopped = stopped_by_drift(plan)
+    groups = {group: group in stopped for group in inputs.node_groups.by_id}
+    yield gauges("ebbtide_drift_stopped", "Whether a group's drifted nodes are left alone", "node_group", groups)
+
+
 def _scale_down(plan: Plan) -> Iterator[Metric]:
-    unneeded = sum(verdict.unneeded for verdict in plan.verdicts)
+    unneeded = unneeded_nodes(plan).total()
     yield gauge("cluster_autoscaler_unneeded_nodes_count", "Nodes that could be removed", unneeded)
     yield gauge("cluster_autoscaler_scale_down_in_cooldown", "Whether any cooldown is running", bool(plan.cooldowns))
     codes = Counter((verdict.reasons[0].code, verdict.unneeded) for verdict in plan.verdicts if verdict.reasons)

@@ -8,8 +8,18 @@ from sqlalchemy import func, select
 from ebbtide.name_lists import few
 from models import counts, deletions
 from models.database import Transaction
-from models.states import EvictionReason, EvictionState, ScaleUpState, State
-from models.tables import Deletion, DeletionEvent, Eviction, ScaleUp, ScaleUpEvent, ScaleUpPod
+from models.states import EvictionReason, EvictionState, ReplacementState, ScaleUpState, State
+from models.tables import (
+    Deletion,
+    DeletionEvent,
+    Eviction,
+    OldNode,
+    Replacement,
+    ReplacementEvent,
+    ScaleUp,
+    ScaleUpEvent,
+    ScaleUpPod,
+)
 from scheduler.observability.events import Event, Subject
 
 # The time and ID of the last row that was read.
@@ -22,6 +32,12 @@ _PAGE_ROWS = 100
 _MOST_PODS = 500
 _NAMES_SHOWN = 10
 _ANNOUNCED = (State.DRAINING, State.ROLLING_BACK, State.STUCK, State.FAILED, State.DELETED)
+# The Event's reason and its verb, by how an old node's part ended.
+_PART_ENDS = {
+    ReplacementState.REPLACED: ("Replaced", "has replaced the node"),
+    ReplacementState.ABORTED: ("ReplacementCancelled", "has dropped the node"),
+    ReplacementState.FAILED: ("ReplacementFailed", "has failed for the node"),
+}
 
 
 def of_deletions(tx: Transaction, after: Place) -> Page:
@@ -51,6 +67,7 @@ def _page_end(tx: Transaction, table: type[DeletionEvent | ScaleUpEvent], after:
 
 def _about_node(tx: Transaction, change: DeletionEvent, row: Deletion) -> Iterator[Event]:
     node, which = Subject("Node", row.node_name, row.node_uid), f"deletion {row.id}"
+    which += f" in replacement {row.replacement_id}" if row.replacement_id else ""
     if change.to_state is State.DRAINING:
         yield Event(node, "ScaleDown", f"marked the node as toBeDeleted ({which}): {row.detail}", change.at)
     elif change.to_state is State.STUCK:
@@ -109,13 +126,47 @@ def of_scale_ups(tx: Transaction, after: Place) -> Page:
 
 def _about_scale_up(tx: Transaction, change: ScaleUpEvent, row: ScaleUp) -> Iterator[Event]:
     sizes = f"group {row.node_group} from {row.size_before} to {row.size_before + row.delta}"
+    sizes += f" for replacement {row.replacement_id}" if row.replacement_id else ""
     if (change.from_state, change.to_state) == (ScaleUpState.CALLING, ScaleUpState.PROVISIONING):
         yield Event(None, "ScaledUpGroup", f"Scale-up: {sizes}", change.at)
         for pod in tx.session.scalars(select(ScaleUpPod).where(ScaleUpPod.scale_up_id == row.id).limit(_MOST_PODS)):
             yield Event(_pod(pod), "TriggeredScaleUp", f"pod triggered scale-up: {sizes}", change.at)
+        for node in _awaiting(tx, row, change.at):
+            yield Event(node, "SuccessorOrdered", f"scaled up {sizes}", change.at)
     elif counts.is_failure(change.from_state, change.to_state):
         reason = "ScaleUpTimedOut" if counts.failure_reason(change.message) == "timeout" else "FailedToScaleUpGroup"
         yield Event(None, reason, f"Scale-up of {sizes} failed: {change.message}", change.at, warning=True)
+        for node in _awaiting(tx, row, change.at):
+            why = f"the scale-up of {sizes} failed: {change.message}"
+            yield Event(node, "SuccessorFailed", why, change.at, warning=True)
+
+
+def _awaiting(tx: Transaction, row: ScaleUp, at: float) -> list[Subject]:
+    """The old nodes that the scale-up was to make room for at that time."""
+    replacement = tx.session.get(Replacement, row.replacement_id) if row.replacement_id else None
+    return [_node(old) for old in replacement.old_nodes if (old.finished_at or at) >= at] if replacement else []
+
+
+def of_replacements(tx: Transaction, after: Place) -> Page:
+    query = select(ReplacementEvent, Replacement).join(Replacement).where(ReplacementEvent.id > after[1])
+    found = tx.session.execute(query.order_by(ReplacementEvent.id).limit(_PAGE_ROWS)).all()
+    events = [event for change, row in found if not row.dry_run for event in _about_replacement(change, row)]
+    return events, (0.0, found[-1][0].id) if found else after
+
+
+def _about_replacement(change: ReplacementEvent, row: Replacement) -> Iterator[Event]:
+    """The start of a drain is told by its deletion."""
+    for old in row.old_nodes:
+        if change.from_state is None:
+            why = f"replacement {row.id} has begun ({row.reason}): {old.detail}"
+            yield Event(_node(old), "ReplacementStarted", why, change.at)
+        elif old.ended_as and (change.node_name, change.at) == (old.node_name, old.finished_at):
+            (reason, verb), is_failure = _PART_ENDS[old.ended_as], old.ended_as is ReplacementState.FAILED
+            yield Event(_node(old), reason, f"replacement {row.id} {verb}: {old.outcome}", change.at, is_failure)
+
+
+def _node(old: OldNode) -> Subject:
+    return Subject("Node", old.node_name, old.node_uid)
 
 
 def _pod(row: Eviction | ScaleUpPod) -> Subject:
@@ -126,4 +177,5 @@ READERS: dict[str, Callable[[Transaction, Place], Page]] = {
     "deletions": of_deletions,
     "evictions": of_evictions,
     "scale_ups": of_scale_ups,
+    "replacements": of_replacements,
 }

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,6 +15,7 @@ from ebbtide.errors import EbbtideError
 from ebbtide.planner.results import GroupHealth
 from models import counts, scale_ups
 from models.database import Transaction
+from models.report import unneeded_nodes
 from models.tables import Failure
 from scheduler.observability.activity import Activity
 from scheduler.observability.events import Subject, timestamp
@@ -112,7 +112,7 @@ class StatusMap:
 def _conditions(tx: Transaction, done: LoopResult) -> Conditions:
     plan, inputs = done.plan, done.inputs
     scaling_up = {row.node_group for row in scale_ups.open_rows(tx)}
-    unneeded = Counter(verdict.group for verdict in plan.verdicts if verdict.unneeded)
+    unneeded = unneeded_nodes(plan)
     scale_up: Condition = {"status": "InProgress" if scaling_up else "NoActivity"}
     whole = {"health": _health(plan.cluster_health), "scaleUp": scale_up, "scaleDown": _scale_down(unneeded.total())}
     conditions = {"": whole}

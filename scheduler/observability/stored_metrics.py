@@ -11,13 +11,15 @@ from ebbtide.planner.disruption import WITHOUT_NODE, DisruptionReason
 from models import counts
 from models.counts import NO_GPU, Labels, Total
 from models.database import Transaction
-from models.states import SUCCESSORS, Phase, State
-from models.tables import Deletion
+from models.states import SUCCESSORS, UNDER_WAY, Phase, ReplacementState, State
+from models.tables import Deletion, Replacement
 from scheduler.observability.families import gauge, gauges
+from scheduler.observability.plan_metrics import DUE_REASONS
 from workers.engine.queues import Task
 
 _FAILING_STEPS = (Task.TAINT, Task.DRAIN, Task.GATHER, Task.DELETE, Task.CONFIRM, Task.ROLL_BACK, Task.RESIZE)
 _STEP_NAMES = [*(task.step for task in _FAILING_STEPS), Task.CLEAN_UP.step, "provision"]
+_REPLACEMENT_ENDS = [state for state in ReplacementState if state not in UNDER_WAY]
 _BEFORE_CALL = (Phase.BATCH_WINDOW, Phase.QUEUED)
 
 
@@ -37,11 +39,16 @@ _TOTALS: dict[Total, tuple[str, list[dict[str, str]]]] = {
     Total.EVICTED: ("Pods that drains evicted, or gave up on", _each("eviction_result", ("succeeded", "failed"))),
     Total.REBALANCED: ("Pods evicted to rebalance", [{}]),
     Total.DELETIONS: ("Deletions that ended", _each("outcome", (state for state in State if state not in SUCCESSORS))),
+    Total.REPLACEMENTS: (
+        "Replacements that ended",
+        [labels for reason in DUE_REASONS for labels in _each("outcome", _REPLACEMENT_ENDS, reason=reason.value)],
+    ),
     Total.FAILURES: ("Failed attempts", _each("step", _STEP_NAMES)),
 }
 _HISTOGRAMS: dict[counts.Histogram, tuple[str, list[dict[str, str]]]] = {
     counts.STEP_SECONDS: ("Time that a deletion spent in a step", _each("step", Phase)),
     counts.DELETION_SECONDS: ("Time from a deletion's plan until its instance was gone", [{}]),
+    counts.REPLACEMENT_SECONDS: ("Time from a replacement's order until its last old node was gone", [{}]),
     counts.BATCH_SIZE: ("Nodes in one cloud call", [{}]),
 }
 
@@ -52,6 +59,7 @@ def collect(tx: Transaction) -> list[Metric]:
         *(_total(name, *about, stored[name]) for name, about in _TOTALS.items()),
         *(_histogram(histogram, *about, stored[histogram.name]) for histogram, about in _HISTOGRAMS.items()),
         *_open_work(tx),
+        *_open_replacements(tx),
     ]
 
 
@@ -84,6 +92,15 @@ def _histogram(
         names = [floatToGoString(bound) for bound in bounds]  # type: ignore[no-untyped-call]
         family.add_metric([value for _, value in key], list(zip(names, within, strict=True)), total)
     return family
+
+
+def _open_replacements(tx: Transaction) -> Iterator[Metric]:
+    query = select(Replacement.state, Replacement.created_at)
+    found = tx.session.execute(query.where(Replacement.finished_at.is_(None), ~Replacement.dry_run)).all()
+    by_state = {str(state): sum(row.state is state for row in found) for state in UNDER_WAY}
+    age = tx.now - min((row.created_at for row in found), default=tx.now)
+    yield gauges("ebbtide_open_replacements", "Replacements that have not ended", "state", by_state)
+    yield gauge("ebbtide_oldest_open_replacement_age_seconds", "Age of the oldest of them; 0 if there is none", age)
 
 
 def _open_work(tx: Transaction) -> Iterator[Metric]:
