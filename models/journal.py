@@ -1,6 +1,6 @@
 """What one step or one run of the loop did, waits for and failed at. It is kept in memory, for the task's result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
@@ -23,6 +23,8 @@ class Kind(Enum):
     EVICTION = auto()
     ACTION = auto()
     WAIT = auto()
+    # The step's rows belong to the replacement that is named.
+    PART_OF = auto()
 
 
 class Entry(NamedTuple):
@@ -115,10 +117,16 @@ def replacement_moved(tx: Transaction, row: Replacement, before: ReplacementStat
         ReplacementState.PROVISIONING: "dry run: would begin" if row.dry_run else "began",
         ReplacementState.REPLACED: "finished",
         ReplacementState.ABORTED: "dry run: would no longer make" if row.dry_run else "cancelled",
+        ReplacementState.FAILED: "gave up",
     }
     verb = "" if row.state is before else verbs.get(row.state, "")
     kind = Kind.FAILURE if row.state is ReplacementState.FAILED else Kind.ACTION
     add(kind, verb, f"replacement {row.id}", message, tx=tx)
+
+
+def rows_claimed(tx: Transaction, rows: Iterable[object]) -> None:
+    for number in {row.replacement_id for row in rows if isinstance(row, Deletion | ScaleUp) and row.replacement_id}:
+        add(Kind.PART_OF, name=str(number), tx=tx)
 
 
 def name_of_group(group_id: str) -> str:

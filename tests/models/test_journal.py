@@ -1,9 +1,9 @@
 import pytest
 
-from models import deletions, journal, scale_ups
+from models import deletions, journal, replacements, scale_ups
 from models.journal import Entry, Kind
-from models.states import ScaleUpState, State
-from tests.support.rows import ago, deletion, scale_up
+from models.states import ReplacementState, ScaleUpState, State
+from tests.support.rows import ago, deletion, replacement, scale_up
 
 
 def entries_of(database, make, change):
@@ -38,3 +38,14 @@ def test_a_scale_up_fails_once_and_not_again_in_its_clean_up(database):
     entries = entries_of(database, lambda tx: scale_up(tx, "a", state="provisioning"), fail)
 
     assert [(entry.kind, entry.name) for entry in entries] == [(Kind.FAILURE, "group a"), (Kind.ACTION, "group a")]
+
+
+@pytest.mark.parametrize(
+    ("ended_as", "kind", "verb"),
+    [("replaced", Kind.ACTION, "finished"), ("aborted", Kind.ACTION, "cancelled"), ("failed", Kind.FAILURE, "gave up")],
+)
+def test_a_replacement_says_how_it_ended(database, ended_as, kind, verb):
+    def end(tx, row):
+        replacements.end_part(tx, row.old_nodes[0], ReplacementState(ended_as), "why")
+
+    assert entries_of(database, lambda tx: replacement(tx, "a-0"), end)[-1][:3] == (kind, verb, "replacement 1")

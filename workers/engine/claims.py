@@ -89,6 +89,7 @@ class Claim(Generic[R]):
             row.version, row.claimed, row.next_step_at = row.version + 1, True, tx.now + CLAIM_SECONDS
             if isinstance(row, Deletion | Eviction) or (isinstance(row, ScaleUp) and row.replacement_id):
                 row.guarded_version = row.version
+        journal.rows_claimed(tx, rows)
         self._versions: dict[int, int] = {row.id: row.version for row in rows}
         self._good_until = tx.began + CLAIM_SECONDS - _MARGIN_SECONDS
         self._token = ""

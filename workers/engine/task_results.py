@@ -60,7 +60,7 @@ def report(work: Callable[[], None]) -> Result:
 def summary(entries: Sequence[Entry]) -> str:
     entries = _without_repetitions(entries)
     phrases: list[str] = []
-    for kind in Kind:
+    for kind in (kind for kind in Kind if kind is not Kind.PART_OF):
         names: dict[tuple[str, str], list[str]] = defaultdict(list)
         for entry in (entry for entry in entries if entry.kind is kind):
             names[entry.verb, entry.detail].append(entry.name)
@@ -68,6 +68,8 @@ def summary(entries: Sequence[Entry]) -> str:
         phrases += [_phrase(kind, *words, named, is_alone=len(alike) == 1) for words, named in alike[:_PHRASES_SHOWN]]
         if more := sum(len(named) for _, named in alike[_PHRASES_SHOWN:]):
             phrases[-1] += f"; and {more} more"
+    if phrases and (ids := [entry.name for entry in entries if entry.kind is Kind.PART_OF]):
+        phrases[-1] += f" [replacement{'s' * (len(ids) > 1)} {few(ids)}]"
     return one_line("; ".join(phrases)) or NOTHING_TO_DO
 
 

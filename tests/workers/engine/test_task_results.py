@@ -6,6 +6,7 @@ from workers.engine.task_results import NOTHING_TO_DO, StepFailed, StepRetried, 
 
 PODS = [Entry(Kind.EVICTION, "evicted", f"shop/web-{number}") for number in range(4)]
 TAINTS = [Entry(Kind.ACTION, "tainted", f"a-{number}") for number in range(5)]
+PART_OF = Entry(Kind.PART_OF, name="7")
 
 
 def waits(name, what):
@@ -21,6 +22,9 @@ def error(name, text, kind=Kind.ERROR):
     [
         ([], NOTHING_TO_DO),
         ([waits("a-0", "the budget shop/db"), *PODS], "evicted 4 pods; waiting for the budget shop/db"),
+        ([PART_OF, *PODS, PART_OF], "evicted 4 pods [replacement 7]"),
+        ([PART_OF, PART_OF._replace(name="8"), *PODS], "evicted 4 pods [replacements 7, 8]"),
+        ([PART_OF], NOTHING_TO_DO),
         (PODS[:1] * 2, "evicted 1 pod"),
         (TAINTS, "tainted a-0, a-1, a-2 and 2 more"),
         ([waits("a-0", "x"), waits("a-1", "x")], "waiting for x"),
