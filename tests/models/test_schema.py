@@ -14,7 +14,7 @@ from benchmarks import million_rows
 from ebbtide.errors import EbbtideError
 from migrations.upgrade import REVISIONS, require_schema, upgrade
 from models.columns import Base
-from models.states import CallOutcome, EvictionState, ScaleUpState, State
+from models.states import CallOutcome, EvictionState, ReplacementState, ScaleUpState, State
 from models.tables import Deletion, Installation, SchemaRevision
 
 AUDIT = Path(__file__).parents[2] / "docs" / "audit.md"
@@ -152,10 +152,13 @@ def test_no_query_walks_the_finished_rows(database, monkeypatch):
 def test_the_manual_names_only_real_columns_and_every_state():
     manual = AUDIT.read_text()
     sections = re.findall(r"^### `(\w+)`\n(.*?)(?=^##)", manual, re.DOTALL | re.MULTILINE)
-    assert len(sections) == 10
+    assert len(sections) == 13
     for table, body in sections:
         named = {name for cell in re.findall(r"^\| (`.*?) \|", body, re.MULTILINE) for name in re.findall(r"\w+", cell)}
         assert named and named <= set(Base.metadata.tables[table].columns.keys())
     assert [
-        word for kind in (State, ScaleUpState, EvictionState, CallOutcome) for word in kind if word not in manual
+        word
+        for kind in (State, ScaleUpState, EvictionState, CallOutcome, ReplacementState)
+        for word in kind
+        if word not in manual
     ] == []

@@ -170,7 +170,8 @@ def test_the_audit_queries_answer_rightly_and_an_idle_cluster_adds_no_rows(world
     ebbtide("pause", "--by=ada", "--reason=audit")
 
     queries = re.findall(r"```sql\n(.*?)```", AUDIT.read_text(), re.DOTALL)
-    assert len(queries) == 10
+    # The last is about replacements, and is tested with them.
+    assert len(queries) == 11
 
     def answer(number, columns):
         return [tuple(row[name] for name in columns.split()) for row in installation.query(queries[number - 1])]
