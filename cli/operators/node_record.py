@@ -28,13 +28,11 @@ class NodeRecord:
 
     @property
     def steering(self) -> str:
-        """What an operator can do about the deletion or replacement of the node. Empty if none is under way."""
+        """What an operator can do about ebbtide's own deletion of the node. Empty if none is under way."""
         for row in self.attempts:
             if row.finished_at is None and not row.dry_run:
                 keep = f"`ebbtide cancel {row.node_name}` keeps the node. " if row.state in CANCELLABLE else ""
                 return f"{keep}`ebbtide show {row.id}` says what its deletion waits for."
-        if self.part:
-            return f"`ebbtide show replacement/{self.part.replacement_id}` says what its replacement waits for."
         return ""
 
     def as_json(self) -> dict[str, object]:
@@ -59,6 +57,8 @@ class NodeRecord:
                 rows = [("Due", f"{report.due}: {report.why_due}")]
             elif self.cooldown:
                 rows.append(("Cooldown", f"{span(self.cooldown[1] - self.now)} left, after {self.cooldown[0]}"))
+            if self.part:
+                rows.append(("Under way", f"see `ebbtide show replacement/{self.part.replacement_id}`"))
             screen.table([], [*rows, *report.reasons], indent=2)
         views.show_attempts(screen, "Attempts to remove it", self.attempts)
 

@@ -4,14 +4,18 @@ import csv
 import io
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from sqlalchemy import select, text
 
+from cli.operators import node_record
+from cli.output import Screen
+from ebbtide.cluster.objects import Node
 from ebbtide.planner.results import GroupHealth
 from ebbtide.settings import Settings
-from models import known_nodes, loops, replacements
+from models import known_nodes, loops, overview, replacements
 from models.known_nodes import KnownNode
 from models.report import GroupReport, NodeReport, Report
 from models.states import Mode, ReplacementState
@@ -87,6 +91,22 @@ def test_status_sums_up_the_due_nodes_by_what_holds_them(database, ebbtide):
     assert (status["expiring"], status["groups"][0]["drift_stopped"]) == (["a-4"], "b launched a drifted one")
     assert re.search(r"expired +2 +WaitingForPdb +a-2, a-3: for a-2, the budget is used up", shown)
     assert "Drift replacement has stopped: b launched" in shown
+
+
+def test_explain_calls_an_old_node_due_and_names_its_replacement(database, capsys):
+    write_rollout(database)
+    store_report(database, {"a-2": {"due": "expired", "why_due": "it is too old", "unneeded_since": 1.0}})
+    with database.read() as tx:
+        loop, report = overview.latest_report(tx)
+        record = node_record.read(tx, SimpleNamespace(row=loop, report=report), Node(name="a-2", uid="uid-a-2"))
+
+    record.show(Screen())
+
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "  Due        expired: it is too old",
+        "  Under way  see `ebbtide show replacement/1`",
+    ]
+    assert (record.as_json()["due"], record.as_json()["node_replacement"]) == ("expired", 1)
 
 
 def test_show_has_one_timeline_from_the_order_to_the_deletion(database, ebbtide):
