@@ -94,7 +94,7 @@ class Room:
         moves.unplaced = [pod for pod in moves.unplaced if id(pod) not in staying]
         lack += islice(self._mover.why_not(moves, node.name, self._among), _MOST_PODS_EXPLAINED)
         if lack and may_buy and (objection := self._objection(group)):
-            lack.insert(0, objection)
+            lack = [objection, *lack, *(each for each in self._supply.backoffs if each != objection)]
         if lack and not keeps_part:
             self._undo(start)
             return Found([], lack)

@@ -17,6 +17,7 @@ from ebbtide.planner.scale_up.runs import runs_of
 from ebbtide.planner.scale_up.upcoming import Upcoming
 from ebbtide.planner.simulation.cluster import Simulation
 
+_MOST_BACKOFFS_NAMED = 3
 _BARRED = Reason(Code.SUCCESSOR_UNFIT, "it may not add a successor")
 
 
@@ -49,6 +50,13 @@ class Supply:
     @cached_property
     def zones(self) -> LaunchZones:
         return LaunchZones(self._context)
+
+    @cached_property
+    def backoffs(self) -> list[Reason]:
+        """Of the first few groups that back off, any of which might otherwise have helped."""
+        context = self._context
+        groups = [group for group in self._upcoming.templates if context.in_flight.is_backed_off(group, context.now)]
+        return list(filter(None, map(self.objection, groups[:_MOST_BACKOFFS_NAMED])))
 
     def objection(self, group: str) -> Reason | None:
         """Why the group can add no successor."""
