@@ -1,31 +1,16 @@
 """Reading a policy's mappings, so that every complaint has its place in the file and no key goes unread."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ebbtide.cluster.selector_syntax import BadSelector, parse_selector
 from ebbtide.cluster.selectors import Requirement, Selector, equal_to
 from ebbtide.documents import Malformed
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
-_KEY = r"[A-Za-z0-9](?:[A-Za-z0-9._/-]*[A-Za-z0-9])?"
-_VALUE = r"[A-Za-z0-9._-]*"
-_REQUIREMENT = re.compile(
-    rf"!\s*(?P<absent>{_KEY})|(?P<key>{_KEY})"
-    rf"(?:\s*(?P<sign>==?|!=|<|>)\s*(?P<value>{_VALUE})|\s+(?P<word>in|notin)\s*\((?P<values>[A-Za-z0-9._,\s-]*)\))?"
-)
-_OPERATORS: dict[str, Literal["In", "NotIn", "Gt", "Lt"]] = {
-    "=": "In",
-    "==": "In",
-    "in": "In",
-    "!=": "NotIn",
-    "notin": "NotIn",
-    ">": "Gt",
-    "<": "Lt",
-}
 _LONGEST_SELECTOR = 10_000
 
 
@@ -82,22 +67,7 @@ class Section:
 
     def written_selector(self, key: str) -> Selector:
         """A selector written as for ``kubectl -l``."""
-        text = self.take(key, Annotated[str, msgspec.Meta(max_length=_LONGEST_SELECTOR)], "").strip()
-        rules = []
-        for part in re.split(r",(?![^()]*\))", text) if text else ():
-            found = _REQUIREMENT.fullmatch(part.strip())
-            if not found or (found["sign"] in ("<", ">") and not found["value"].isdigit()):
-                raise self.wrong(f"{part.strip()!r:.80} is not a label requirement such as pool=web", key)
-            rules.append(_requirement(found))
-        return tuple(rules)
-
-
-def _requirement(found: re.Match[str]) -> Requirement:
-    if found["absent"]:
-        return Requirement(found["absent"], "DoesNotExist")
-    if found["sign"]:
-        return Requirement(found["key"], _OPERATORS[found["sign"]], (found["value"],))
-    if found["word"]:
-        values = tuple(value.strip() for value in found["values"].split(","))
-        return Requirement(found["key"], _OPERATORS[found["word"]], values)
-    return Requirement(found["key"], "Exists")
+        try:
+            return parse_selector(self.take(key, Annotated[str, msgspec.Meta(max_length=_LONGEST_SELECTOR)], ""))
+        except BadSelector as error:
+            raise self.wrong(str(error), key) from None
