@@ -28,7 +28,7 @@ class DueNodes(PhaseResult):
     """Nodes are named. `Memory` describes the fields that it takes over."""
 
     by_name: dict[str, Due] = field(default_factory=dict)
-    # Those that are due, or about to expire.
+    # Those that are due, about to expire, or among several that an operator removes.
     next_in_line: set[str] = field(default_factory=set)
     # The nodes that an open replacement has added, or may have, each with its ID.
     successors: dict[str, int] = field(default_factory=dict)
@@ -60,6 +60,8 @@ def find_due_nodes(context: PlanContext, statuses: NodeStatuses) -> DueNodes:
             result.next_in_line.add(name)
             result.successors.pop(name, None)
             result.stopped.pop(name, None)
+        elif name in context.in_flight.followed and name in context.in_flight.forced and name not in result.successors:
+            result.next_in_line.add(name)
     return result
 
 

@@ -1,6 +1,7 @@
 """What the planner is given besides the snapshot. Times are Unix seconds; nodes are named unless a field says UID."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from ebbtide.cluster.objects import Node, Shape
@@ -186,8 +187,16 @@ class InFlight:
     forced: dict[str, DisruptionReason] = field(default_factory=dict)
     # Those of them that may get a successor.
     to_replace: frozenset[str] = frozenset()
+    # Those of them whose request stands until they have gone, each with the UID that it means, once that is known.
+    followed: dict[str, str | None] = field(default_factory=dict)
     paused: bool = False
     scale_up_paused: bool = False
+
+    def about(self, nodes: Iterable[Node]) -> "InFlight":
+        """Without the requests that meant an earlier node of the same name."""
+        others = {node.name for node in nodes if self.followed.get(node.name) not in (None, node.uid)}
+        forced = {name: reason for name, reason in self.forced.items() if name not in others}
+        return replace(self, forced=forced, to_replace=self.to_replace - others) if others else self
 
     def is_backed_off(self, group: str, now: float) -> bool:
         return group in self.history and now < (self.history[group].backoff_until or 0)

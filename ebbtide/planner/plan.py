@@ -54,6 +54,7 @@ def make_plan(
     elsewhere only for the node named by `explain`. `stopwatch` measures --scale-down-simulation-timeout and
     --max-binpacking-time. Given a loop's memory, a preview also keeps to that loop's backoffs.
     """
+    in_flight = in_flight.about(snapshot.nodes)
     context = PlanContext(snapshot, node_groups, in_flight, memory, settings, now, preview, explain, stopwatch)
     statuses = classify_nodes(context)
     health = assess_health(context, statuses)
