@@ -29,11 +29,8 @@ COMMANDS = {
     "show": ("cli.operators.show", "Show a deletion's or a replacement's timeline, with evictions and failures"),
     "pause": ("cli.operators.steering:PAUSE", "Stop evicting pods and deleting nodes"),
     "resume": ("cli.operators.steering:RESUME", "Lift a pause"),
-    "cancel": ("cli.operators.steering:CANCEL", "Call off a node's deletion, unless the cloud has been told"),
-    "remove": (
-        "cli.operators.steering:REMOVE",
-        "Retire a node through the usual checks and steps, whatever its utilization",
-    ),
+    "cancel": ("cli.operators.removing:CANCEL", "Stop removing or replacing nodes, unless the cloud has been told"),
+    "remove": ("cli.operators.removing:REMOVE", "Remove or replace nodes through the usual checks, however busy"),
     "resolve": ("cli.operators.steering:RESOLVE", "Settle a stuck deletion"),
     "doctor": ("cli.operators.doctor", "Check the cluster, permissions, database, Redis, provider and rivals"),
     "stand-down": ("cli.operators.stand_down", "Settle open work and remove all marks, before an uninstall"),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 
-from models.actions import expiry_of
 from models.database import Transaction
+from models.node_requests import expiry_of
 from models.states import UNDER_WAY, EvictionReason, EvictionState, ReplacementState, ScaleUpState, State
 from models.tables import Deletion, Eviction, OldNode, OperatorAction, Replacement, ScaleUp, ScaleUpPod
 

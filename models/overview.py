@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from models import actions, deletions, loops, progress, replacements, scale_ups
+from models import actions, deletions, loops, node_requests, progress, replacements, scale_ups
 from models.database import Transaction
 from models.progress import Progress
 from models.report import Report
@@ -60,7 +60,7 @@ def read(tx: Transaction) -> Overview:
         deletions=[*deletions.open_rows(tx), *deletions.open_rows(tx, dry_run=True)],
         scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],
         replacements=progress.read(tx, replacing, report),
-        requests=actions.removal_requests(tx),
+        requests=node_requests.standing(tx),
         rebalancing=session.scalars(evictions.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[::-1],
         failures=session.scalars(failures.order_by(Failure.at.desc()).limit(_RECENT_ROWS)).all()[::-1],
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import ColumnElement, delete, exists, select
-from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from models import actions, evictions, known_nodes, loops
 from models.database import Database, Transaction
@@ -61,6 +61,10 @@ def _rules(tx: Transaction, before: float) -> Iterator[Rule]:
     yield Failure, Failure.at, [Failure.deletion_id.is_(None), Failure.scale_up_id.is_(None)]
     # The prunes stay, since they explain the gap to an auditor.
     kept = [OperatorAction.action != "prune", OperatorAction.id.not_in([each.id for each in actions.pauses(tx)])]
+    # A set counts its progress from its members, and would be expanded again without them.
+    parent = aliased(OperatorAction)
+    stays = parent.settled_at.is_(None) | (parent.settled_at >= before)
+    kept.append(~exists().where(parent.id == OperatorAction.parent_id, stays))
     yield OperatorAction, OperatorAction.at, [OperatorAction.settled_at < before, *kept]
 
 

@@ -21,7 +21,7 @@ from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.providers.base import ProviderError
 from ebbtide.settings import Settings, stored
-from models import actions, deletions, loops, replacements, scale_ups, timeline
+from models import actions, deletions, loops, node_requests, replacements, scale_ups, timeline
 from models.database import Database, Transaction
 from models.states import CANCELLABLE, Mode, Phase, ScaleUpState, State
 from models.tables import Eviction, Loop, MarkChange, OperatorAction
@@ -55,7 +55,7 @@ def stand_down(database: Database, settings: Settings, by: actions.Signature, se
     """Returns what it had to leave. It pauses first, so that a failure further on still stops new work."""
     with database.write() as tx:
         record = actions.pause(tx, by, scale_up_too=True, action="stand-down")
-        actions.withdraw_requests(tx, by)
+        node_requests.withdraw_all(tx, by)
         _cancel_all(tx, by)
         has_dry_run_rows = dry_run.end_unless_running(tx)
         # A soft taint that a worker is setting right now can take effect until its claim ends.
@@ -150,6 +150,8 @@ class _StandDown:
         node_groups = NodeGroupReader(provider).node_groups(groups, nodes)
         detached = reattach.detached_pods(runtime)
         with runtime.database.write() as tx:
+            # The last step may have ended a deletion that kept its replacement open.
+            replacements.cancel_all(tx, self._by.says("stood down"), self._by.actor)
             if self._lease.held:
                 track_scale_ups.follow(tx, provisioning, node_groups, nodes, self._settings, settled_before)
             idle = Plan(verdicts=[Verdict(node=node) for node in nodes], surging_on={pod.node_name for pod in detached})

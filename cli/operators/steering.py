@@ -1,7 +1,6 @@
-"""The commands that steer an installation through its database alone: pause, resume, cancel, remove and resolve."""
+"""The commands that steer an installation through its database alone: pause, resume and resolve."""
 
 import argparse
-import time
 from types import SimpleNamespace as Command
 
 from cli import output
@@ -12,10 +11,10 @@ from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
 from models import actions, loops, timeline
 from models.actions import Signature
-from models.database import Database, Transaction
+from models.database import Transaction
 from models.tables import OperatorAction
 
-_POLL_SECONDS, _SLACK_SECONDS, _LONGEST_WAIT = 0.2, 20.0, 90.0
+STAYS_CLOSED = "the node stays closed until one is, or until `ebbtide stand-down`"
 
 
 def signature(arguments: argparse.Namespace, settings: Settings) -> Signature:
@@ -25,7 +24,7 @@ def signature(arguments: argparse.Namespace, settings: Settings) -> Signature:
     return Signature(arguments.by, arguments.reason or "")
 
 
-def _warn_if_unattended(tx: Transaction, consequence: str) -> None:
+def warn_if_unattended(tx: Transaction, consequence: str) -> None:
     if loops.leased(tx) is None:
         tx.after_commit.append(lambda: output.warn(f"no live loop is running, so {consequence}"))
 
@@ -45,7 +44,7 @@ def as_json(action: OperatorAction) -> dict[str, object]:
     }
 
 
-def _report(arguments: argparse.Namespace, action: OperatorAction, sentence: str) -> None:
+def report(arguments: argparse.Namespace, action: OperatorAction, sentence: str) -> None:
     if arguments.output == "json":
         output.write_json(as_json(action))
     else:
@@ -64,7 +63,7 @@ def _pause(arguments: argparse.Namespace, settings: Settings) -> int:
     with open_database(settings) as database, database.write() as tx:
         action = actions.pause(tx, by, scale_up_too=arguments.growth, seconds=arguments.seconds)
     consequence = "Nodes that have lost no pod are given back; the others wait until the pause ends."
-    _report(arguments, action, f"P{action.result[1:]}. {consequence}")
+    report(arguments, action, f"P{action.result[1:]}. {consequence}")
     return 0
 
 
@@ -72,53 +71,8 @@ def _resume(arguments: argparse.Namespace, settings: Settings) -> int:
     by = signature(arguments, settings)
     with open_database(settings) as database, database.write() as tx:
         action = actions.resume(tx, by)
-    _report(arguments, action, f"{action.result.capitalize()}.")
+    report(arguments, action, f"{action.result.capitalize()}.")
     return 0
-
-
-def _node_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("node", type=options.name_of("node"), metavar="NODE")
-    options.add_signature(parser)
-
-
-def _cancel(arguments: argparse.Namespace, settings: Settings) -> int:
-    by = signature(arguments, settings)
-    with open_database(settings) as database, database.write() as tx:
-        action = actions.cancel(tx, by, arguments.node)
-        if action.deletion_id:
-            _warn_if_unattended(tx, "the node stays closed until one is, or until `ebbtide stand-down`")
-    _report(arguments, action, f"{action.target}: {action.result}.")
-    return 0
-
-
-def _remove(arguments: argparse.Namespace, settings: Settings) -> int:
-    by, node = signature(arguments, settings), arguments.node
-    with open_database(settings) as database:
-        with database.write() as tx:
-            request = actions.request_removal(tx, by, node)
-            _warn_if_unattended(tx, "nothing answers until one is")
-            loop = loops.leased(tx)
-        if loop:
-            patience = 2 * settings.with_policy(loop.policy).scan_interval + _SLACK_SECONDS
-            request = _await_answer(database, request.id, min(patience, _LONGEST_WAIT))
-    if request.deletion_id:
-        sentence = f"{node}: deletion {request.deletion_id} has begun; follow it with `ebbtide show {node}`."
-    elif request.settled_at is None:
-        sentence = f"{node}: {request.result or 'no answer yet'}. The request stands for an hour, or until a cancel."
-    else:
-        sentence = f"{node}: {request.result}"
-    _report(arguments, request, sentence)
-    return int(request.settled_at is not None and not request.deletion_id)
-
-
-def _await_answer(database: Database, request_id: int, seconds: float) -> OperatorAction:
-    deadline = time.monotonic() + seconds
-    while True:
-        with database.read() as tx:
-            request = tx.session.get_one(OperatorAction, request_id)
-        if request.result or time.monotonic() > deadline:
-            return request
-        time.sleep(_POLL_SECONDS)
 
 
 def _resolve_arguments(parser: argparse.ArgumentParser) -> None:
@@ -133,14 +87,12 @@ def _resolve(arguments: argparse.Namespace, settings: Settings) -> int:
     with open_database(settings) as database, database.write() as tx:
         action = actions.resolve(tx, by, timeline.find(tx, arguments.deletion), is_deleted=is_deleted)
         if not is_deleted:
-            _warn_if_unattended(tx, "the node stays closed until one is, or until `ebbtide stand-down`")
+            warn_if_unattended(tx, STAYS_CLOSED)
     condition = "" if is_deleted else " The node is reopened once the provider shows its instance running."
-    _report(arguments, action, f"{action.target}: {action.result}.{condition}")
+    report(arguments, action, f"{action.target}: {action.result}.{condition}")
     return 0
 
 
 PAUSE = Command(add_arguments=_pause_arguments, run=_pause)
 RESUME = Command(add_arguments=options.add_signature, run=_resume)
-CANCEL = Command(add_arguments=_node_arguments, run=_cancel)
-REMOVE = Command(add_arguments=_node_arguments, run=_remove)
 RESOLVE = Command(add_arguments=_resolve_arguments, run=_resolve)

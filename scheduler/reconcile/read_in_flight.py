@@ -13,7 +13,7 @@ from ebbtide.planner.disruption import DisruptionReason, known_reason
 from ebbtide.planner.eviction_times import LATEST_REPLACEMENT_SECONDS
 from ebbtide.planner.inputs import Backoff, DeletionStage, EvictedPod, GroupHistory, InFlight, OpenDeletion, Purchase
 from ebbtide.providers.base import Group, instance_key
-from models import actions, deletions, evictions, replacements, scale_ups
+from models import deletions, evictions, node_requests, replacements, scale_ups
 from models.database import Transaction
 from models.states import EvictionReason, EvictionState, ScaleUpState, State
 from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, ScaleUp, ScaleUpPod
@@ -32,6 +32,7 @@ def read_in_flight(
         is_recent = row.state is ScaleUpState.PROVISIONING and tx.now < (row.settles_at or 0) + settle_seconds
         if row.state in scale_ups.UNDECIDED or (is_recent and not row.cleaned_up):
             promised[row.node_group] = max(promised.get(row.node_group, 0), row.size_before + row.delta)
+    requests = node_requests.standing(tx)
     return InFlight(
         deletions=[_open_deletion(row) for row in deletions.outlines(tx)],
         replacements=replacements.open_replacements(tx),
@@ -42,7 +43,9 @@ def read_in_flight(
         resizing=frozenset(row.node_group for row in open_scale_ups if row.state in scale_ups.UNDECIDED),
         history={g.id: GroupHistory(g.grown_at, g.shrunk_at, g.failed_at, g.backoff_until) for g in groups},
         node_backoffs={n.node_uid: Backoff(n.count, n.last_at) for n in tx.session.scalars(select(NodeBackoff))},
-        forced={request.target: DisruptionReason.REQUESTED for request in actions.removal_requests(tx)},
+        forced={request.target: DisruptionReason.REQUESTED for request in requests},
+        to_replace=frozenset(request.target for request in requests if node_requests.replaces(request)),
+        followed={each.target: each.node_uid for each in requests if each.action != node_requests.Action.REMOVE},
         paused=tx.installation.paused,
         scale_up_paused=tx.installation.scale_up_paused,
     )

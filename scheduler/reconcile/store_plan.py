@@ -12,11 +12,12 @@ from ebbtide.planner.reasons import Code
 from ebbtide.planner.results import Plan, RebalanceEviction, UnregisteredInstance, Verdict
 from ebbtide.providers.base import instance_key
 from ebbtide.settings import Settings
-from models import actions, deletions, evictions, journal, known_nodes, replacements, scale_ups
+from models import deletions, evictions, journal, known_nodes, node_requests, replacements, scale_ups
 from models.database import Transaction
 from models.journal import Kind
 from models.states import CANCELLABLE, EvictionReason, State
 from models.tables import Deletion, Eviction, NodeBackoff, NodeGroup, OperatorAction
+from scheduler.reconcile import answer_requests, expand_requests
 from workers.engine import dispatch
 
 _BACKOFF_RESET_SECONDS = 24 * 3600.0
@@ -40,8 +41,8 @@ def store_groups(tx: Transaction, groups: NodeGroups, nodes: Sequence[Node]) -> 
 def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: InFlight, settings: Settings) -> bool:
     """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
     open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
-    actions.expire_requests(tx)
-    requests = [request for request in actions.removal_requests(tx) if request.target in in_flight.forced]
+    node_requests.expire(tx)
+    requests = answer_requests.planned_for(tx, in_flight)
     rows: list[dispatch.Row] = []
     for uid, why in plan.cancellations.items():
         if (outline := open_rows.get(uid)) and outline.state in CANCELLABLE:
@@ -51,7 +52,7 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
         due = [each for each in plan.scale_ups if tx.now >= (tx.group(each.group).backoff_until or 0)]
         rows += [scale_ups.begin(tx, scale_up, dry_run=False) for scale_up in due]
     if not tx.installation.paused:
-        asked = {request.target: request for request in requests}
+        asked = node_requests.by_node(requests, (each.node for each in plan.start))
         # One that waited for its Jobs may have been cancelled while the plan was made.
         ended = {each.node_uid for each in in_flight.deletions} - open_rows.keys()
         # A deletion may have been planned for the instance before it had this Node.
@@ -79,9 +80,10 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
             rows.append(begin_eviction(tx, eviction, groups, settings))
             journal.add(Kind.EVICTION, "planned to rebalance", eviction.pod.key, tx=tx)
     dispatch.enqueue(tx, rows)
-    if requests:
-        _answer_requests(tx, requests, plan)
-    return bool(rows)
+    answered = answer_requests.answer(tx, requests, plan, groups)
+    expanded = expand_requests.expand(tx, [verdict.node for verdict in plan.verdicts], groups)
+    node_requests.sum_up_sets(tx)
+    return bool(rows) or answered or expanded
 
 
 def begin_deletion(
@@ -149,17 +151,3 @@ def forget_backoffs(tx: Transaction, in_flight: InFlight, groups: NodeGroups, no
     for row in tx.session.scalars(select(NodeBackoff)).all():
         if row.node_uid not in present or tx.now > row.last_at + _BACKOFF_RESET_SECONDS:
             tx.session.delete(row)
-
-
-def _answer_requests(tx: Transaction, requests: Sequence[OperatorAction], plan: Plan) -> None:
-    verdicts = {verdict.node.name: verdict for verdict in plan.verdicts}
-    open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
-    for request in requests:
-        verdict = verdicts.get(request.target)
-        why = "; ".join(reason.message for reason in verdict.reasons) if verdict else "there is no such node"
-        if verdict and (row := open_rows.get(verdict.node.uid)):
-            request.settled_at, request.deletion_id, request.result = tx.now, row.id, f"deletion {row.id}"
-        elif verdict and verdict.unneeded:
-            request.result = f"waiting: {why}"
-        else:
-            request.settled_at, request.result = tx.now, f"refused: {why}"

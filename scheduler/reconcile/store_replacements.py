@@ -3,10 +3,10 @@
 from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.results import Plan, ReplacementPlan
 from ebbtide.settings import Settings
-from models import actions, deletions, replacements, scale_ups
+from models import deletions, node_requests, replacements, scale_ups
 from models.database import Transaction
 from models.states import ReplacementState, State
-from models.tables import Deletion, Replacement, ScaleUp
+from models.tables import Deletion, OperatorAction, Replacement, ScaleUp
 from workers.engine import dispatch
 
 
@@ -19,7 +19,8 @@ def store(tx: Transaction, plan: Plan, settings: Settings) -> bool:
     rows, ordered = {row.id: row for row in replacements.open_rows(tx)}, list[ScaleUp]()
     for each in plan.replacements:
         if each.id is None and _may_begin(tx, each):
-            row, changed = replacements.begin(tx, each), True
+            actors = ", ".join(sorted({request.actor for request in _requests_for(tx, each).values()}))
+            row, changed = replacements.begin(tx, each, actor=actors), True
         elif each.id in rows:
             row = rows[each.id]
             changed |= _follow(tx, row, each, settings)
@@ -41,8 +42,12 @@ def _may_order(tx: Transaction, plan: ReplacementPlan) -> bool:
 
 def _may_begin(tx: Transaction, plan: ReplacementPlan) -> bool:
     requested = {each.node.name for each in plan.old_nodes if each.disruption is DisruptionReason.REQUESTED}
-    is_withdrawn = requested and requested - {request.target for request in actions.removal_requests(tx)}
-    return not is_withdrawn and _may_order(tx, plan)
+    return requested <= _requests_for(tx, plan).keys() and _may_order(tx, plan)
+
+
+def _requests_for(tx: Transaction, plan: ReplacementPlan) -> dict[str, OperatorAction]:
+    requests = node_requests.standing(tx, [node_requests.Action.REPLACE])
+    return node_requests.by_node(requests, (each.node for each in plan.old_nodes))
 
 
 def _follow(tx: Transaction, row: Replacement, plan: ReplacementPlan, settings: Settings) -> bool:

@@ -7,7 +7,7 @@ from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.settings import Settings
-from models import actions, deletions, loops, pruning
+from models import actions, deletions, loops, node_requests, pruning
 from models.columns import Base
 from models.states import Mode
 from models.tables import Deletion, Eviction, Loop, OperatorAction, ScaleUp
@@ -86,7 +86,7 @@ def test_cancel_and_resolve_touch_only_the_states_that_are_theirs(database, ebbt
 
 def test_a_request_that_was_withdrawn_during_planning_or_has_expired_starts_nothing(database, ebbtide):
     with ago(database, 2 * 3600) as tx:
-        actions.request_removal(tx, actions.Signature("ada"), "a-1")
+        node_requests.request_removal(tx, actions.Signature("ada"), "a-1")
     assert "no answer yet" in ebbtide("remove", "a-2").out
     assert "already asked" in ebbtide("remove", "a-2", status=1).err
     ebbtide("remove", "a-3")
@@ -116,7 +116,7 @@ def test_a_request_that_was_withdrawn_during_planning_or_has_expired_starts_noth
 def test_a_request_expires_after_an_hour_even_if_no_loop_runs(database, ebbtide):
     for node, age in [("a-1", 3700), ("a-2", 3500)]:
         with ago(database, age) as tx:
-            actions.request_removal(tx, actions.Signature("ada"), node)
+            node_requests.request_removal(tx, actions.Signature("ada"), node)
 
     status = ebbtide("status").out
     assert ("a-1" in status, "a-2" in status) == (False, True)
@@ -156,7 +156,7 @@ def test_prune_keeps_open_work_and_what_the_loop_still_reads(database, ebbtide):
         scale_up(tx, "a", "shop/still-pending")
         scale_up(tx, "a", "shop/running")
         actions.pause(tx, actions.Signature("ada"), scale_up_too=False)
-        actions.request_removal(tx, actions.Signature("bob"), "a-7")
+        node_requests.request_removal(tx, actions.Signature("bob"), "a-7")
     with ago(database, 60) as tx:
         deletion(tx, "a-2", "deleted", pods=["shop/just-evicted"])
         deletion(tx, "a-3", "deleted")
