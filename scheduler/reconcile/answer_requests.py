@@ -170,7 +170,7 @@ def _setbacks(tx: Transaction, requests: Sequence[OperatorAction]) -> dict[int, 
         drains = select(Deletion.node_uid, Deletion.finished_at, Deletion.outcome, Deletion.state, Deletion.dry_run)
         for uid, at, why, state, is_dry in tx.session.execute(drains.where(Deletion.node_name.in_(chunk))):
             if state in (State.ABORTED, State.FAILED) and not is_dry:
-                by_uid[uid].append((at, why))
+                by_uid[uid].append((at or 0.0, why))
         for old in tx.session.scalars(select(OldNode).where(OldNode.node_name.in_(chunk))):
             if old.ended_as in (ReplacementState.ABORTED, ReplacementState.FAILED) and not old.replacement.dry_run:
                 by_uid[old.node_uid].append((old.finished_at or 0.0, old.outcome))
