@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ebbtide.cluster import keys
 from sandbox import apps, manifests, waiting
-from sandbox.api import ALL_PODS, NODES, Object, collection_path, pod_path
+from sandbox.api import ALL_PODS, NODES, ApiError, Object, collection_path, pod_path
 from sandbox.cloud import Cloud, Group
 from sandbox.cloud_server import CloudServer
 from sandbox.kubelets import Kubelets
@@ -18,6 +18,9 @@ from sandbox.referee import Referee
 from sandbox.timers import Timers
 
 T = TypeVar("T")
+# Notices of the AWS node termination handler. The first leaves two minutes, and the second does not say.
+SPOT_NOTICE = "aws-node-termination-handler/spot-itn"
+MAINTENANCE_NOTICE = "aws-node-termination-handler/scheduled-maintenance"
 
 
 class World(AbstractContextManager["World"]):
@@ -167,6 +170,13 @@ class World(AbstractContextManager["World"]):
     def set_ready(self, name: str, ready: bool) -> None:
         self.api.patch(f"{NODES}/{name}/status", {"status": {"conditions": [manifests.condition("Ready", ready)]}})
 
+    def give_notice(self, name: str, key: str = SPOT_NOTICE) -> None:
+        """Announce an interruption. The node runs on until `cloud.remove_by_someone_else` takes it."""
+        self._change_taints(name, lambda taints: [*taints, {"key": key, "effect": "NoSchedule"}])
+
+    def withdraw_notice(self, name: str, key: str = SPOT_NOTICE) -> None:
+        self._change_taints(name, lambda taints: [taint for taint in taints if taint["key"] != key])
+
     def replace_node(self, name: str) -> None:
         """Register the same instance anew: the same name, another UID, and no marks."""
         group = self.cloud.groups[self.nodes[name]["metadata"]["labels"][manifests.GROUP_LABEL]]
@@ -234,6 +244,22 @@ class World(AbstractContextManager["World"]):
     @property
     def _controllers_run(self) -> bool:
         return self.plane.controller_manager is not None
+
+    def _change_taints(self, name: str, change: Callable[[list[Object]], list[Object]]) -> None:
+        """A patch replaces the whole list, so it must not overwrite a taint that the autoscaler has just set."""
+
+        def patched() -> bool:
+            node = self.api.get(f"{NODES}/{name}")
+            version, taints = node["metadata"]["resourceVersion"], change(node["spec"].get("taints", []))
+            try:
+                self.patch_node(name, {"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                return False
+            return True
+
+        self.until(patched, f"the taints of {name} to change")
 
     def _has_settled_in(self, key: str) -> bool:
         pod = self._pods.get(key)
