@@ -70,7 +70,8 @@ def stage_of(row: Deletion | Outline) -> DeletionStage:
     if row.state in (State.PLANNED, State.DRAINING):
         if row.awaits_jobs:
             return DeletionStage.AWAITING_JOBS
-        return DeletionStage.DRAINING if row.needs_drain else DeletionStage.DRAINING_EMPTY
+        has_evictions = row.needs_drain and row.phase is not Phase.STAYING
+        return DeletionStage.DRAINING if has_evictions else DeletionStage.DRAINING_EMPTY
     if row.phase is Phase.ACCEPTED:
         return DeletionStage.TERMINATING
     return _STAGES.get(row.state, DeletionStage.FINISHED)

@@ -39,6 +39,8 @@ class Phase(StrEnum):
     JOBS = "jobs"
     SURGE = "surge"
     EVICTIONS = "evictions"
+    # An interrupted node has only pods left that may not be evicted.
+    STAYING = "staying"
     REPLACEMENT_PODS = "replacements"
     VOLUMES = "volumes"
     DAEMONSET_PODS = "daemons"

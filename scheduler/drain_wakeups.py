@@ -23,6 +23,7 @@ _GATHER_SECONDS, _GATHER_SECONDS_A_DRAIN, _MOST_GATHER_SECONDS = 0.1, 0.004, 0.5
 # A namespace and a name.
 PdbKey = tuple[str, str]
 
+_WAITING_FOR_PODS = (Phase.SURGE, Phase.EVICTIONS, Phase.STAYING)
 _IS_DRAINING = (Deletion.finished_at.is_(None), Deletion.state == State.DRAINING)
 _HELD = (
     select(Eviction.node_name)
@@ -147,6 +148,6 @@ class DrainWakeups:
             nodes |= self._pdb_wakeups.take(tx, pdbs)
             nodes.update(tx.session.scalars(_HELD, {"workloads": list(workloads)}) if workloads else ())
             rows = tx.session.scalars(select(Deletion).where(*_IS_DRAINING, Deletion.node_name.in_(nodes))).all()
-            idle = [row for row in rows if not row.claimed and row.phase in (Phase.SURGE, Phase.EVICTIONS)]
+            idle = [row for row in rows if not row.claimed and row.phase in _WAITING_FOR_PODS]
             dispatch.enqueue(tx, idle, at_once=True)
         return {row.node_name for row in rows if row.claimed}

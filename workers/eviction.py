@@ -1,7 +1,7 @@
 """The one way in which pods are evicted, for drains and rebalancing alike: record, send, record the answer."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import groupby
@@ -34,11 +34,14 @@ def by_rank(owner_id: int, pods: Sequence[tuple[Pod, Eviction]]) -> Ranks:
     return [[(owner_id, row) for _, row in rank] for _, rank in ranks]
 
 
-def send_in_order(claim: Claim[C], nodes: Sequence[Ranks], protection: Protection | None = None) -> None:
+def send_in_order(
+    claim: Claim[C], nodes: Sequence[Ranks], protection: Protection | None = None, *, hurried: Container[int] = ()
+) -> None:
     """Sends the nodes side by side. Each rank is answered before its node's next is sent.
 
     An eviction that a PDB refuses, or that `protection` holds back, holds up nothing. Any other refusal, or no answer,
-    leaves that node's later ranks for another step. The rows are changed in place.
+    leaves that node's later ranks for another step, unless its claimed row's ID is in `hurried`. The rows are
+    changed in place.
     """
     remaining = [list(ranks) for ranks in nodes if ranks]
     sent: list[tuple[Job, EvictionState, Future[EvictionReply]]] = []
@@ -50,7 +53,7 @@ def send_in_order(claim: Claim[C], nodes: Sequence[Ranks], protection: Protectio
                     _record_reply(tx, row, before, reply)
                 else:
                     _record_late_reply(tx, row.id, reply)
-            troubled = {job[1].node_name for job, _, _ in sent if _holds_up_others(job[1])}
+            troubled = {row.node_name for (owner, row), _, _ in sent if _holds_up_others(row) and owner not in hurried}
             remaining = [ranks for ranks in remaining if ranks[0][0][1].node_name not in troubled]
             config = claim.runtime.leader_config(tx) if remaining else None
             remaining = remaining if config and not config.paused else []

@@ -5,7 +5,7 @@ transactions take turns, so two workers never spend the same allowance. A pod th
 is known by its UID, and counts as gone.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TypeVar
 
 from ebbtide.cluster.objects import Deployment, Pod
@@ -26,7 +26,9 @@ C = TypeVar("C", Deletion, Eviction)
 class Protection:
     """The workloads of the pods that one step is about to evict or surge."""
 
-    def __init__(self, claim: Claim[C], pods: Sequence[Pod]) -> None:
+    def __init__(self, claim: Claim[C], pods: Sequence[Pod], *, without_surge: Container[str] = ()) -> None:
+        """`without_surge` has the UIDs of the pods that can't wait for a surge, whether or not one has begun."""
+        self._without_surge = without_surge
         self._settings = settings = claim.settings
         is_on = has_default_budget(settings)
         guarded = [
@@ -72,9 +74,10 @@ class Protection:
 
     def _objection(self, row: Eviction, pod: Pod, workloads: Workloads) -> Reason | None:
         if row.surged_at is not None:
-            is_done = self.has_replacement_pod(pod, workloads)
-            return None if is_done else about(pod, Code.SURGE, "waits for its new pod to be available")
+            return None if self.has_replacement_pod(pod, workloads) else self._unfinished_surge(pod, workloads)
         surge = self.surge_of(pod, workloads)
+        if surge and pod.uid in self._without_surge:
+            surge = about(pod, Code.SURGE_IMPOSSIBLE, "has no time left to surge")
         if isinstance(surge, Deployment):
             return about(pod, Code.SURGE, "waits for its turn to surge")
         if surge and surge.code is not Code.SURGE_IMPOSSIBLE:
@@ -84,3 +87,12 @@ class Protection:
             return None
         is_paced = has_default_budget(self._settings) and not self._pdbs.covering(pod.shape)
         return availability.objection(pod, by_default_budget=is_paced)
+
+    def _unfinished_surge(self, pod: Pod, workloads: Workloads) -> Reason | None:
+        if pod.uid not in self._without_surge:
+            return about(pod, Code.SURGE, "waits for its new pod to be available")
+        # Its surge has been charged to the default budget already, and it no longer counts among the Ready pods.
+        found = workloads.of(pod.shape)
+        if found and found.replicas > 1 and not found.ready and pod.ready and has_default_budget(self._settings):
+            return about(pod, Code.LAST_READY, f"is the only Ready one of the replicas of {found.name}")
+        return None

@@ -19,11 +19,13 @@ from workers.engine.runtime import Runtime
 from workers.engine.send_guard import SEND_SECONDS, SendGuard
 from workers.group_capacity import shortest_poll
 from workers.scale_down import confirm, results, validation
+from workers.scale_down.inevitable import is_inevitable
 
 Members = list[tuple[Deletion, Target]]
 
 # A validation that took longer is not trusted.
 _VALIDATION_SECONDS = 30.0
+_MINIMUM_POLL_SECONDS = 10.0
 _RECORD_SETTLING = update(Batch).where(Batch.id == bindparam("batch")).values(settles_at=bindparam("at"))
 
 
@@ -68,8 +70,13 @@ def _within_minimum(tx: Transaction, claim: Claim[Deletion], members: Members, g
     # If only some can go, let it be those whose pods have been disturbed already.
     members = sorted((member for member in members if member[0].id in held), key=lambda m: not m[0].needs_drain)
     room, minimum = validation.above_minimum(tx, group)
+    why = f"group {group.id} would fall below its minimum of {minimum}"
     for row, _ in members[room:]:
-        claim.then(row, results.abort(f"group {group.id} would fall below its minimum of {minimum}"))
+        if is_inevitable(row) and not row.calls:
+            # Untainted, it could take pods again, only to be drained again.
+            claim.then(row, results.wait(_MINIMUM_POLL_SECONDS, f"the cloud to take the node, since {why}"))
+        else:
+            claim.then(row, results.abort(why))
     return members[:room]
 
 

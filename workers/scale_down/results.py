@@ -19,6 +19,7 @@ from workers import throttling
 from workers.engine import dispatch
 from workers.engine.claims import Claim
 from workers.engine.queues import Task
+from workers.scale_down.inevitable import is_inevitable
 
 Change = Callable[[Transaction, Deletion], None]
 
@@ -60,6 +61,8 @@ def vanish(why: str) -> Change:
     def change(tx: Transaction, row: Deletion) -> None:
         if row.state is State.DELETING:
             deletions.roll_back(tx, row, why)
+        elif is_inevitable(row):
+            deletions.move(tx, row, State.VANISHED, "the cloud took the node, as its notice had announced")
         else:
             deletions.move(tx, row, State.VANISHED, why)
 
@@ -154,6 +157,9 @@ def drop_paused_and_overdue(claim: Claim[Deletion], task: Task) -> list[Deletion
 
 
 def _out_of_time(task: Task, row: Deletion, *, has_lost_pods: bool) -> Change:
+    why = f"ran out of time while {row.state}, waiting for {row.waiting_for or 'a worker'}"
+    if is_inevitable(row) and not row.calls:
+        return abort(f"{why}; the cloud has not taken the node, so it will be planned afresh")
     if row.errors or row.calls or has_lost_pods:
-        return fail(task, f"ran out of time while {row.state}, waiting for {row.waiting_for or 'a worker'}")
+        return fail(task, why)
     return abort("the plan went stale, so the node will be planned afresh")

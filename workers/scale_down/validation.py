@@ -17,7 +17,7 @@ from workers import live_reads
 from workers.engine.claims import Claim
 from workers.group_capacity import is_alive, live_instances
 from workers.live_reads import PodsByNode, read_nodes
-from workers.scale_down import confirm, results
+from workers.scale_down import confirm, inevitable, results
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ def read_tainted(
             claim.then(row, results.abort(objection))
         elif not marks.is_tainted_by_us(node):
             claim.then(row, results.abort("somebody lifted the taint"))
+        elif inevitable.is_inevitable(row) and not inevitable.has_notice(node, claim.settings):
+            claim.then(row, results.abort("the interruption notice was withdrawn"))
         elif nominee := nominees.get(node.name):
             claim.then(row, results.abort(f"pod {nominee.key} was nominated to the node"))
         else:
@@ -83,8 +85,8 @@ def validate(claim: Claim[Deletion], rows: Sequence[Deletion], group: Group) -> 
     running = [row for row in rows if _is_still_there(claim, row, group)]
     passed = _still_unregistered(claim, [row for row in running if not deletions.has_node(row)], group)
     for live in read_tainted(claim, [row for row in running if deletions.has_node(row)], live_reads.current_pods):
-        row, now = live.row, claim.now()
-        if pod := next((pod for pod in live.pods if must_leave(pod, live.node, claim.settings, now)), None):
+        row, now, settings = live.row, claim.now(), inevitable.settings_for(live.row, claim.settings)
+        if pod := next((pod for pod in live.pods if must_leave(pod, live.node, settings, now)), None):
             claim.then(row, results.abort(f"pod {pod.key} arrived after the drain"))
         else:
             passed.append((row, Target(group.instances[instance_key(row.provider_id)].id, live.node, row.calls > 0)))

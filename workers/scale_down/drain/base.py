@@ -1,13 +1,14 @@
 """What a drain stage is given, and what it answers."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.settings import Settings
 from models.states import TAKEN_EFFECT, EvictionState, Phase
 from models.tables import Deletion, Eviction
 from workers.engine.claims import Claim
+from workers.scale_down import inevitable
 from workers.scale_down.results import Change
 from workers.scale_down.validation import LiveNode
 
@@ -16,12 +17,22 @@ from workers.scale_down.validation import LiveNode
 class Drain(LiveNode):
     """One node's drain, as this step finds it."""
 
-    # The pods that must still leave.
+    # The pods that must still leave, and that the drain evicts or awaits.
     remaining: list[Pod]
     # The drain's evictions so far, by pod UID. A stage adds those that it sends.
     records: dict[str, Eviction]
     # UIDs of the pods whose evictions the loop has deferred.
     deferred: set[str]
+    # The rest is for an interrupted node. These pods must leave too, but are not evicted.
+    staying: list[Pod] = field(default_factory=list)
+    # UIDs of the pods that a new plan would evict.
+    latecomers: set[str] = field(default_factory=set)
+    # UIDs of the pods that no longer wait for a surge. The surge stage adds those that it can't detach.
+    without_surge: set[str] = field(default_factory=set)
+
+    @property
+    def is_inevitable(self) -> bool:
+        return inevitable.is_inevitable(self.row)
 
     @property
     def began_at(self) -> float:

@@ -20,16 +20,38 @@ from workers.scale_down.drain.base import Answers, Drain, Wait
 
 
 def evict_workloads(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
-    """Evicts each node's lowest priority tier, and waits for it to terminate. A pod that won't go fails the drain."""
+    """Evicts each node's lowest priority tier, and waits for it to terminate.
+
+    A pod that won't go fails the drain, unless the node is interrupted.
+    """
     settings, occupied = claim.settings, []
     for drain in (drain for drain in drains if drain.remaining):
-        tier = timeouts.lowest_tier(drain.remaining, settings)
+        tier = pods_in_turn(drain, settings, claim.now())
         occupied.append((drain, *split_deferred(tier, drain.deferred, claim.at - drain.began_at, settings)))
-    protection = Protection(claim, [pod for drain, due, _ in occupied for pod in drain.unevicted(due)])
+    unevicted = [pod for drain, due, _ in occupied for pod in drain.unevicted(due)]
+    protection = Protection(claim, unevicted, without_surge={uid for drain in drains for uid in drain.without_surge})
     ranks = [_to_send(claim, drain, due, EvictionReason.DRAIN) for drain, due, _ in occupied]
-    eviction.send_in_order(claim, ranks, protection)
+    eviction.send_in_order(claim, ranks, protection, hurried={drain.row.id for drain in drains if drain.is_inevitable})
     held, now = protection.held, claim.now()
-    return [(each.row, _after_evictions(each, due, later, held, settings, now)) for each, due, later in occupied]
+    for drain, due, later in occupied:
+        if drain.is_inevitable:
+            yield drain.row, _keep_trying(drain, due, held, now)
+        else:
+            yield drain.row, _after_evictions(drain, due, later, held, settings, now)
+
+
+def pods_in_turn(drain: Drain, settings: Settings, now: float) -> list[Pod]:
+    """The lowest tier. On an interrupted node, a pod that is held, refused or overdue keeps no later tier waiting."""
+
+    def is_stuck(pod: Pod) -> bool:
+        if pod.deleted is not None:
+            return now > pod.deleted
+        record = drain.records.get(pod.uid)
+        return record is not None and record.state not in TAKEN_EFFECT and bool(record.error)
+
+    stuck = [pod for pod in drain.remaining if is_stuck(pod)] if drain.is_inevitable else []
+    others = [pod for pod in drain.remaining if pod not in stuck]
+    return stuck + (timeouts.lowest_tier(others, settings) if others else [])
 
 
 def split_deferred(
@@ -112,12 +134,34 @@ def _after_evictions(
     if not refused:
         return results.wait(pause, f"pod {few([pod.key for pod in stopping], 1)} to stop", Phase.EVICTIONS)
     first = max(refused, key=lambda record: (record.attempts > 0, -record.created_at))
-    why = f"pod {first.namespace}/{first.pod_name}: {first.error or 'not sent yet'}"
     left = max(first.created_at, drain.row.pause_ended_at or 0) + settings.max_pod_eviction_time - now
     if first.attempts and first.error and left <= 0:
-        return results.fail(Task.DRAIN, f"gave up evicting {why}", first.attempts)
-    budget = f"the budget {first.namespace}/{first.pdb} to allow " if first.pdb else ""
-    return results.wait(min(pause, max(left, 0.2)), f"{budget}the eviction of {why}", Phase.EVICTIONS)
+        return results.fail(Task.DRAIN, f"gave up evicting {_refusal(first)}", first.attempts)
+    return results.wait(min(pause, max(left, 0.2)), _awaited_eviction(first), Phase.EVICTIONS)
+
+
+def _refusal(record: Eviction) -> str:
+    return f"pod {record.namespace}/{record.pod_name}: {record.error or 'not sent yet'}"
+
+
+def _awaited_eviction(record: Eviction) -> str:
+    budget = f"the budget {record.namespace}/{record.pdb} to allow " if record.pdb else ""
+    return f"{budget}the eviction of {_refusal(record)}"
+
+
+def _keep_trying(drain: Drain, due: list[Pod], held: dict[str, Reason], now: float) -> results.Change:
+    """For an interrupted node, where no pod has a time limit of its own."""
+    waited = now - max(drain.began_at, *(each.evicted_at or 0 for each in drain.records.values()), 0)
+    pause = results.poll_seconds(waited, 1.0, 10.0 if drain.row.notice_deadline_at is None else 2.0)
+    unevicted = drain.unevicted(due)
+    reasons = [held[pod.uid] for pod in unevicted if pod.uid in held]
+    # A pause undoes a surge, and knows it by the phase.
+    if surging := next((reason for reason in reasons if reason.code is Code.SURGE), None):
+        return results.wait(pause, surging.with_code, Phase.SURGE)
+    if refused := next((pod for pod in unevicted if pod.uid not in held), None):
+        return results.wait(pause, _awaited_eviction(drain.records[refused.uid]), Phase.EVICTIONS)
+    what = reasons[0].with_code if reasons else f"pod {few([pod.key for pod in due], 1)} to stop"
+    return results.wait(pause, what, Phase.EVICTIONS)
 
 
 def _while_held(drain: Drain, held: dict[str, Reason], settings: Settings, now: float) -> results.Change:

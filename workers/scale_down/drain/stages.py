@@ -1,5 +1,6 @@
 """How a node is drained: `DRAIN_STAGES`, at the end of this file, and the stages that only wait."""
 
+import math
 from collections import defaultdict
 from functools import partial
 
@@ -9,6 +10,7 @@ from ebbtide.cluster import api, keys, kinds, marks
 from ebbtide.cluster.marks import Mark
 from ebbtide.cluster.objects import Node
 from ebbtide.cluster.wire.shapes import decode_shape
+from ebbtide.name_lists import few
 from ebbtide.planner.eviction_rules import is_awaited_job
 from ebbtide.planner.eviction_times import CLOCK_SLACK_SECONDS
 from ebbtide.planner.reasons import Code
@@ -18,7 +20,7 @@ from models.database import Transaction
 from models.states import EvictionReason, Phase, State
 from models.tables import Deletion, MarkChange
 from workers.engine.claims import Claim
-from workers.scale_down import results
+from workers.scale_down import inevitable, results
 from workers.scale_down.drain import evictions, surge, timeouts
 from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
 
@@ -28,13 +30,14 @@ _SLOW_LOOP_SECONDS = 10.0
 def await_taints(claim: Claim[Deletion], rows: list[Deletion]) -> Answers:
     """Gives the scheduler time to see every taint of the plan, or evicted pods would go to nodes that are next."""
     delay, unseen_since = claim.settings.node_delete_delay_after_taint, None
-    if any(row.needs_drain for row in rows):
+    patient = {row.id for row in rows if row.needs_drain and not inevitable.is_inevitable(row)}
+    if patient:
         with claim.runtime.database.read() as tx:
             unseen_since = oldest_plan_with_unseen_taints(tx, delay)
     for row in rows:
         if (left := (row.resumed_at or row.state_since) + delay - claim.at) > 0:
             yield row, results.wait(left, "the delay after the taint")
-        elif row.needs_drain and unseen_since is not None and unseen_since <= (row.resumed_at or row.created_at):
+        elif row.id in patient and unseen_since is not None and unseen_since <= (row.resumed_at or row.created_at):
             pause = results.poll_seconds(-left, 0.2, 2.0)
             yield row, results.wait(pause, "the taints on the other nodes of its plan")
 
@@ -53,16 +56,19 @@ def await_jobs(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
     limit = claim.settings.wait_for_jobs
     for drain in drains:
         row, waited = drain.row, claim.now() - drain.row.state_since
-        jobs = [pod for pod in drain.remaining if is_awaited_job(pod, claim.settings)]
+        settings = inevitable.settings_for(row, claim.settings)
+        jobs = [pod for pod in drain.remaining if is_awaited_job(pod, settings)]
         if not row.awaits_jobs and (not jobs or drain.records):
             continue
         what = f"{len(jobs)} pod(s) to finish, such as {jobs[0].key}" if jobs else "the loop to let its drain start"
-        if waited >= limit:
+        # The loop is finding room for the pods of a node that has a notice, and a backoff would stop that.
+        left = math.inf if inevitable.has_notice(drain.node, settings) else limit - waited
+        if left <= 0:
             why = f"{Code.WAITING_FOR_JOBS}: gave up after waiting {format_duration(limit)} for {what}"
             yield row, results.abort_with_backoff(why)
         else:
             claim.also(row, _give_up_slots)
-            pause = min(results.poll_seconds(waited, 2.0, 15.0), limit - waited)
+            pause = min(results.poll_seconds(waited, 2.0, 15.0), left)
             yield row, results.wait(pause, f"{Code.WAITING_FOR_JOBS}: {what}", Phase.JOBS)
 
 
@@ -84,9 +90,25 @@ def leave_load_balancers(claim: Claim[Deletion], drains: list[Drain]) -> Answers
     return ()
 
 
+def await_staying_pods(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
+    """Keeps the instance, and its DaemonSet pods, for the pods that the drain of an interrupted node may not evict."""
+    for drain in (drain for drain in drains if drain.staying):
+        row = drain.row
+        late = [pod for pod in drain.staying if pod.uid in drain.latecomers]
+        if late and row.notice_deadline_at is None:
+            yield row, results.abort(f"pod {late[0].key} arrived after the plan was made, and needs room")
+            continue
+        waited = claim.now() - row.phase_since if row.phase is Phase.STAYING else 0.0
+        names = few([pod.key for pod in drain.staying], 1)
+        what = f"the cloud to take the node, or for pod {names} to leave, which may not be evicted"
+        if late:
+            what = f"the last moment to evict pod {late[0].key}, which arrived after the plan and has no room"
+        yield row, results.wait(results.poll_seconds(waited, 1.0, 2.0 if late else 10.0), what, Phase.STAYING)
+
+
 def await_replacement_pods(_: Claim[Deletion], drains: list[Drain]) -> Answers:
     """Keeps the node while a replacement pod is unschedulable, so that the loop can cancel and need not scale up."""
-    for drain in (drain for drain in drains if drain.unbound):
+    for drain in (drain for drain in drains if drain.unbound and not drain.is_inevitable):
         records = drain.records.values()
         shapes = [decode_shape(record.shape) for record in records if record.reason is EvictionReason.DRAIN]
         owners = {(shape.namespace, shape.owner) for shape in shapes if shape.owner}
@@ -126,6 +148,7 @@ DRAIN_STAGES = (
     DrainStage(Phase.SURGE, lambda s: s.max_surge_time, surge.surge, repeats=True),
     DrainStage(Phase.EVICTIONS, lambda _: 0, leave_load_balancers),
     DrainStage(Phase.EVICTIONS, timeouts.eviction_seconds, evictions.evict_workloads, repeats=True),
+    DrainStage(Phase.STAYING, lambda _: 0, await_staying_pods, repeats=True),
     # Time for a whole loop to run, even if only beat starts it and the last one has just begun.
     DrainStage(Phase.REPLACEMENT_PODS, lambda s: 2 * s.scan_interval + _SLOW_LOOP_SECONDS, await_replacement_pods),
     # Before the DaemonSet pods, because it takes a DaemonSet's CSI driver to unmount a volume.

@@ -6,10 +6,9 @@ from functools import partial
 
 from sqlalchemy import select
 
-from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.disruption import POLICIES, known_reason
-from ebbtide.planner.eviction_rules import awaits_completion, is_awaited_job, must_leave, pod_opt_out
+from ebbtide.planner.eviction_rules import is_awaited_job, must_leave
 from ebbtide.planner.eviction_times import window_objection
 from ebbtide.settings import Settings
 from models import deletions, evictions, loops
@@ -19,7 +18,8 @@ from models.tables import Deletion, Eviction
 from workers import live_reads
 from workers.engine.claims import Claim
 from workers.engine.queues import Task
-from workers.scale_down import batcher, results, validation
+from workers.scale_down import batcher, inevitable, results, validation
+from workers.scale_down.drain import objections
 from workers.scale_down.drain.base import Answers, Drain, DrainStage, Wait
 from workers.scale_down.drain.stages import DRAIN_STAGES, longest_drain
 from workers.scale_down.validation import LiveNode
@@ -54,7 +54,7 @@ def drain(claim: Claim[Deletion]) -> None:
 
 
 def _is_past(drain: Drain, stage: DrainStage) -> bool:
-    is_needed_again = stage.repeats and bool(drain.remaining)
+    is_needed_again = stage.repeats and bool(drain.remaining or drain.staying)
     return _POSITIONS[drain.row.phase or Phase.DELAY] > _POSITIONS[stage.phase] and not is_needed_again
 
 
@@ -97,14 +97,32 @@ def _read_and_check(claim: Claim[Deletion]) -> dict[int, Drain]:
     for live in validation.read_tainted(claim, claim.undecided(), live_reads.recent_pods):
         row, own = live.row, records[live.row.id]
         claim.finally_record(partial(_settle, live.pods, list(own.values())))
+        if inevitable.is_inevitable(row):
+            with claim.alone(row):
+                drains[row.id] = _inevitable_drain(claim, live, own)
+            continue
         remaining = _remaining(live, own, claim.settings, claim.now())
         # The loop checks the pods of a node that waits for its Jobs, and plans their moves afresh.
-        objections = (_pod_objection(claim, row, pod, own) for pod in remaining if not row.awaits_jobs)
-        if objection := next(filter(None, objections), ""):
+        checked = () if row.awaits_jobs else remaining
+        found = (objections.pod_objection(row, pod, own, claim.settings, claim.now()) for pod in checked)
+        if objection := next(filter(None, found), ""):
             claim.then(row, results.abort(objection))
         else:
             drains[row.id] = Drain(row, live.node, live.pods, live.unbound, remaining, own, deferred)
     return drains
+
+
+def _inevitable_drain(claim: Claim[Deletion], live: LiveNode, records: dict[str, Eviction]) -> Drain:
+    """No pod aborts it, and none of its evictions is deferred."""
+    row, settings, now = live.row, inevitable.settings_for(live.row, claim.settings), claim.now()
+    pods = _remaining(live, records, settings, now)
+    latecomers = objections.evictable_latecomers(claim, row, pods)
+    out_of_time = {pod.uid for pod in pods if now >= inevitable.last_chance(row, pod, settings)}
+    # Like any pod that has no room, a latecomer is evicted only when its time runs out.
+    others = (pod for pod in pods if pod.uid not in latecomers or pod.uid not in out_of_time)
+    staying = [pod for pod in others if objections.pod_objection(row, pod, records, settings, now)]
+    leaving = [pod for pod in pods if pod not in staying]
+    return Drain(row, live.node, live.pods, live.unbound, leaving, records, set(), staying, latecomers, out_of_time)
 
 
 def _records(tx: Transaction, rows: Sequence[Deletion]) -> dict[int, dict[str, Eviction]]:
@@ -130,25 +148,3 @@ def _remaining(live: LiveNode, records: dict[str, Eviction], settings: Settings,
         return evicted and live.node.ready and not pod.finished
 
     return [pod for pod in live.pods if must_leave(pod, live.node, settings, now) or is_awaited(pod)]
-
-
-def _pod_objection(claim: Claim[Deletion], row: Deletion, pod: Pod, records: dict[str, Eviction]) -> str:
-    """It ignores PDBs, which other drains use up for a while; the Eviction API enforces those."""
-    safe_to_evict = pod.annotations.get(keys.SAFE_TO_EVICT)
-    if pod.shape.unreadable:
-        return f"pod {pod.key} cannot be read: {pod.shape.unreadable}"
-    if pod.deleted is not None:
-        return ""
-    if is_awaited_job(pod, claim.settings):
-        return f"pod {pod.key} is to be left to finish, but the drain has begun" if records else ""
-    if pod.uid not in row.moves:
-        return f"pod {pod.key} arrived after the plan was made"
-    if awaits_completion(pod):
-        return f"pod {pod.key} is now annotated safe-to-evict=on-completion"
-    if opt_out := pod_opt_out(pod, claim.now()):
-        return opt_out.with_code
-    if pod.shape.detached_from and not (pod.uid in records and records[pod.uid].surged_at):
-        return f"pod {pod.key} is still detached for an earlier surge"
-    if pod.shape.owner is None and safe_to_evict != "true":
-        return f"pod {pod.key} no longer has a controller"
-    return ""

@@ -9,8 +9,9 @@ from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.surge import find_deployment, wants_surge
 from ebbtide.planner.workloads import Workloads
 from ebbtide.settings.spellings import format_duration
-from models import deletions, evictions
+from models import deletions, evictions, journal
 from models.database import Transaction
+from models.journal import Kind
 from models.states import EvictionReason, Phase
 from models.tables import Deletion
 from workers.engine.claims import Claim, NotSent
@@ -24,7 +25,10 @@ _TURN_POLL_SECONDS = 1.0
 
 
 def surge(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
-    """A node's other pods wait too, so that a surge which fails has cost none of them."""
+    """A node's other pods wait too, so that a surge which fails has cost none of them.
+
+    Those of an interrupted node have no time for that. There it is the evictions stage that holds the surging pod back.
+    """
     found = [(drain, pods) for drain in drains if (pods := _may_surge(claim, drain))]
     if not found:
         return
@@ -39,6 +43,9 @@ def surge(claim: Claim[Deletion], drains: list[Drain]) -> Answers:
     for (drain, pods), answer in zip(found, answers, strict=True):
         surging = [pod for pod in pods if pod.uid in drain.records and drain.records[pod.uid].surged_at is not None]
         with claim.alone(drain.row):
+            if drain.is_inevitable:
+                _detach_if_possible(claim, drain, surging, protection)
+                continue
             answer = answer or _detach(claim, drain.row, surging, protection)
             waiting = [pod for pod in surging if not protection.has_replacement_pod(pod, workloads)]
             if answer or waiting:
@@ -49,7 +56,8 @@ def _may_surge(claim: Claim[Deletion], drain: Drain) -> list[Pod]:
     settings, planned = claim.settings, drain.row.surges or ()
     pods = [p for p in drain.remaining if p.shape.detached_from or p.uid in planned or wants_surge(p, settings)]
     _, later = split_deferred(drain.remaining, drain.deferred, claim.at - drain.began_at, settings)
-    return [pod for pod in drain.unevicted(pods) if pod.shape.detached_from or pod not in later]
+    pods = [pod for pod in drain.unevicted(pods) if pod.uid not in drain.without_surge]
+    return [pod for pod in pods if pod.shape.detached_from or pod not in later]
 
 
 def _record_surges(
@@ -58,7 +66,7 @@ def _record_surges(
     """Begins the surges that each Deployment's maxSurge allows. Returns why the drain can't go on yet, if so."""
     new = [pod for pod in pods if pod.uid not in drain.records or drain.records[pod.uid].surged_at is None]
     choices = [(pod, protection.surge_of(pod, workloads)) for pod in new]
-    for pod, choice in choices:
+    for pod, choice in () if drain.is_inevitable else choices:
         if isinstance(choice, Reason) and pod.uid in (drain.row.surges or ()):
             return results.abort(choice.with_code)
     for pod, choice in choices:
@@ -71,7 +79,7 @@ def _record_surges(
             deletions.note(tx, drain.row, f"{Code.SURGE}: detaching pod {pod.key} from its ReplicaSet")
     # A drain that has a surge of its own goes on to finish that. Otherwise two could wait for each other.
     queued = [pod for pod, choice in choices if isinstance(choice, Deployment)]
-    if queued and not drain.records:
+    if queued and not drain.records and not drain.is_inevitable:
         return results.wait(_TURN_POLL_SECONDS, f"{Code.SURGE}: the turn of pod {queued[0].key}", Phase.SURGE)
     return None
 
@@ -88,6 +96,17 @@ def _detach(claim: Claim[Deletion], row: Deletion, pods: list[Pod], protection: 
                 raise
             return results.fail(Task.DRAIN, f"{Code.SURGE_IMPOSSIBLE}: cannot remove {keys.POD_TEMPLATE_HASH}: {error}")
     return None
+
+
+def _detach_if_possible(claim: Claim[Deletion], drain: Drain, pods: list[Pod], protection: Protection) -> None:
+    """A pod that can't be detached is evicted as if surge were off. No error keeps the other pods waiting."""
+    for pod in pods:
+        try:
+            if _detach(claim, drain.row, [pod], protection):
+                drain.without_surge.add(pod.uid)
+                drain.records[pod.uid].detail = f"{Code.SURGE_IMPOSSIBLE}: it could not be detached"
+        except ApiError as error:
+            journal.add(Kind.ERROR, "cannot detach", f"pod {pod.key}", str(error))
 
 
 def _wait_or_give_up(claim: Claim[Deletion], drain: Drain, pods: list[Pod]) -> results.Change:
