@@ -129,13 +129,15 @@ def test_a_refused_pod_or_one_that_opts_out_midway_holds_only_itself_back(world,
     for app in ("guarded", "fickle"):
         world.app(app, [node])
         world.pdb(app, minAvailable=1)
+    # With two PDBs, the API server answers with an error of its own.
+    world.pdb("fickle", name="second", minAvailable=1)
     world.app("web", [node], pod_spec(priorityClassName="high"))
     world.give_notice(node)
 
     installation.run(drain_priority_config="0:5,1000:5", max_pod_eviction_time="100ms")
 
     await_evicted(world, "web")
-    await_wait(world, installation, "to allow the eviction of")
+    await_wait(world, installation, "the eviction of pod")
     world.api.patch(pod_path("fickle-0"), {"metadata": {"annotations": OPTED_OUT}})
     world.pdb("guarded", minAvailable=0)
     await_rows(world, installation, [node], phase="staying")
@@ -143,15 +145,16 @@ def test_a_refused_pod_or_one_that_opts_out_midway_holds_only_itself_back(world,
     assert_nothing_failed(installation)
 
 
-def test_a_surge_holds_no_other_pod_and_is_cut_short_unless_a_pdb_forbids_that(world, installation):
+def test_a_surge_holds_no_other_pod_and_is_cut_short_unless_a_budget_forbids_that(world, installation):
     (node,) = world.group("a", 1)
-    for app in ("solo", "guarded"):
+    for app in ("solo", "guarded", "pair"):
         world.app(app, 1, due_after(5), kind="Deployment")
     world.app("web", [node])
-    world.until(lambda: world.running("solo") and world.running("guarded"), "the pods")
+    world.until(lambda: all(map(world.running, ("solo", "guarded", "pair"))), "the pods")
     world.pdb("guarded", minAvailable=1)
-    world.kubelets.broken |= {"solo", "guarded"}
+    world.kubelets.broken |= {"solo", "guarded", "pair"}
     spare_room(world)
+    world.scale("pair", 2)
     installation.run(surge_before_eviction=True, max_surge_time="100ms")
     await_first_plan(world, installation)
 
@@ -160,10 +163,10 @@ def test_a_surge_holds_no_other_pod_and_is_cut_short_unless_a_pdb_forbids_that(w
     await_wait(world, installation, "the budget default/guarded to allow")
     await_evicted(world, "web", "solo")
     assert evicted(world) == ["web", "solo"]
-    assert len(installation.query("SELECT id FROM evictions WHERE surged_at IS NOT NULL")) == 2
+    assert len(installation.query("SELECT id FROM evictions WHERE surged_at IS NOT NULL")) == 3
     world.kubelets.broken.clear()
     await_clean_end(world, installation, [node])
-    assert world.referee.fewest_ready("guarded") == 1
+    assert world.referee.fewest_ready("guarded") == 1 <= world.referee.fewest_ready("pair")
 
 
 @pytest.mark.parametrize(("notice", "ends"), [(SPOT_NOTICE, ["deleted"]), (MAINTENANCE_NOTICE, ["aborted", "deleted"])])
