@@ -9,6 +9,7 @@ from collections import Counter
 from ebbtide.cluster.objects import Pdb, Pod
 from ebbtide.planner.budgets import DefaultBudget
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.disruption import POLICIES
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about
@@ -31,7 +32,11 @@ _NO_ROOM_YET = Reason(Code.WAITING_FOR_PODS, "it waits until the pods of other d
 
 def within_limits(due: Candidates, context: PlanContext, pdbs: PdbTracker) -> tuple[Candidates, Candidates]:
     """The empty nodes, and the drains, that the free slots and the PDBs let start."""
-    settings, stages = context.settings, [deletion.stage for deletion in context.in_flight.deletions]
+    # An interrupted node with nothing left to evict may wait long for the cloud, and must not hold up the next notice.
+    counted = (
+        d for d in context.in_flight.deletions if d.stage.holds_drain_slot or not POLICIES[d.reason].is_inevitable
+    )
+    settings, stages = context.settings, [deletion.stage for deletion in counted]
     slots = max(settings.max_scale_down_parallelism - sum(stage.holds_slot for stage in stages), 0)
     empty = [candidate for candidate in due if not candidate.verdict.needs_drain][:slots]
     slots = min(slots - len(empty), settings.max_drain_parallelism - sum(stage.holds_drain_slot for stage in stages))

@@ -137,3 +137,14 @@ def test_an_interrupted_successor_is_no_room():
     scene.give_notice(*scene.arrive())
     scene.step()
     assert (scene.started, scene.bought) == ([], {"a": 2})
+
+
+@pytest.mark.parametrize(
+    ("stage", "started"),
+    [(DeletionStage.DRAINING, []), (DeletionStage.DRAINING_EMPTY, ["a-1"]), (DeletionStage.DRAINED, ["a-1"])],
+)
+def test_a_node_that_only_waits_for_the_cloud_holds_no_slot(stage, started):
+    scene = interrupted(haven(cpu="8"), size=2, max_scale_down_parallelism=1)
+    for _ in range(2):
+        scene.step(deletions=deletion(stage))
+    assert scene.started == started
