@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from sqlalchemy import Text, cast, select, true
+from sqlalchemy import Text, cast, false, select, true
 
 from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings, stored
 from models.database import Transaction
 from models.states import Mode
-from models.tables import Installation, Loop, LoopDocument
+from models.tables import Installation, Loop, LoopDocument, Replacement
 
 T = TypeVar("T")
 
 LEASE_SECONDS = 6.0
+# Long enough for a loop to restart. A cluster that went back to an older release has no autoscaler for this long.
+FENCE_SECONDS = 120.0
 MEMORY, REPORT, SETUP = "memory", "report", "setup"
 # The UIDs of the pending pods that have had their scale-up, whose records pruning must leave.
 SCALED_UP_FOR = "served"
@@ -40,17 +42,53 @@ def hold_lease(
 ) -> bool:
     """Takes or renews the lease, unless another loop holds it. Its holder's policy is the one that workers obey."""
     require_cluster(tx, cluster_uid)
-    mode = mode_of(settings)
+    # Asked first: a query in between would flush the new holder without its fence.
+    mode, is_replacing = mode_of(settings), _is_replacing(tx)
     loop = tx.session.get(Loop, mode)
     if loop is None:
         tx.session.add(loop := Loop(mode=mode))
     elif loop.holder != holder and loop.lease_expires_at > tx.now:
         return False
     if loop.holder != holder:
-        loop.holder, loop.policy = holder, stored.to_store(settings)
         tx.installation.cluster_uid = cluster_uid
+        loop.holder, loop.policy = holder, stored.to_store(settings)
     loop.lease_expires_at = tx.now + seconds
+    _set_fence(tx, loop, is_replacing=is_replacing)
     return True
+
+
+def update_fence(tx: Transaction, loop: Loop) -> None:
+    """For the holder of the lease, in the transaction that may have begun or ended a replacement.
+
+    A loop of an older release knows no replacements, and would remove a successor as an empty node.
+    """
+    _set_fence(tx, loop, is_replacing=_is_replacing(tx))
+
+
+def lift_needless_fence(tx: Transaction) -> None:
+    """For a process that ends replacements without holding the lease."""
+    if (loop := tx.session.get(Loop, Mode.LIVE)) and not _is_replacing(tx):
+        _set_fence(tx, loop, is_replacing=False)
+
+
+def is_fenced(tx: Transaction) -> bool:
+    """Whether a loop of an older release is refused the lease."""
+    loop = tx.session.get(Loop, Mode.LIVE)
+    return bool(loop and loop.holder == loop.fenced_by and tx.now + LEASE_SECONDS <= (loop.fenced_until or 0))
+
+
+_IS_REPLACING = select(
+    select(Replacement.id).where(Replacement.finished_at.is_(None), Replacement.dry_run == false()).exists()
+)
+
+
+def _is_replacing(tx: Transaction) -> bool:
+    return bool(tx.session.scalar(_IS_REPLACING))
+
+
+def _set_fence(tx: Transaction, loop: Loop, *, is_replacing: bool) -> None:
+    is_needed = is_replacing and loop.mode is Mode.LIVE
+    loop.fenced_by, loop.fenced_until = (loop.holder, tx.now + FENCE_SECONDS) if is_needed else (None, None)
 
 
 def release_lease(tx: Transaction, holder: str, mode: Mode) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, CheckConstraint, ForeignKey, Index, false, text
+from sqlalchemy import JSON, ForeignKey, Index, false, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.columns import ID, Base, Key, Time
@@ -43,17 +43,6 @@ def _rebalancing(*columns: str) -> Index:
     # The NULL stands first, or SQLite would prefer the plain index on it, and sort.
     name = "_".join(("ix_evictions_rebalancing", *columns))
     return _partial(name, "deletion_id", *columns, "updated_at", where="deletion_id IS NULL")
-
-
-def _guarded_version(table: str) -> Any:
-    """The version under which code of schema 0002 or later last claimed the row, or NULL if that never touched it.
-
-    Older code evicts without the default budget, surge and windows. It can't set this, so its claim is refused
-    while the row may still evict.
-    """
-    past_evicting = "state IN ('deleting', 'stuck', 'rolling_back')"
-    rule = f"NOT claimed OR guarded_version IS NULL OR guarded_version = version OR {past_evicting}"
-    return mapped_column(CheckConstraint(rule, name=f"ck_{table}_needs_a_newer_worker"))
 
 
 def _child_of(parent: str, **options: Any) -> Any:
@@ -126,7 +115,10 @@ class Deletion(Work):
     replacement_id: Mapped[int | None] = mapped_column(ID)
     # When the cloud takes the node, if an interruption notice says so.
     notice_deadline_at: Mapped[Time | None]
-    guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
+    # The version under which code of schema 0002 or later last claimed the row, or NULL if that never touched it.
+    # Older code evicts without today's protections. It can't set this, so a CHECK in the migrations refuses its claim
+    # until the row is past evicting, or so overdue that it would only be rolled back.
+    guarded_version: Mapped[int | None]
 
 
 class DeletionEvent(Base):
@@ -235,7 +227,8 @@ class Eviction(Work):
     unmatched_since: Mapped[Time | None]
     replacement_name: Mapped[str | None]
     replacement_uid: Mapped[str | None]
-    guarded_version: Mapped[int | None] = _guarded_version(__tablename__)
+    # As for a deletion, but an eviction has no deadline.
+    guarded_version: Mapped[int | None]
 
 
 class ScaleUp(Work):
@@ -271,13 +264,8 @@ class ScaleUp(Work):
     finished_at: Mapped[Time | None]
     deadline_at: Mapped[Time | None]
     replacement_id: Mapped[int | None] = mapped_column(ID)
-    # Set only for a replacement's, which older code would let start a cooldown.
-    guarded_version: Mapped[int | None] = mapped_column(
-        CheckConstraint(
-            "NOT claimed OR guarded_version IS NULL OR guarded_version = version",
-            name="ck_scale_ups_needs_a_newer_worker",
-        )
-    )
+    # As for a deletion. Set only for a replacement's, which older code would let start a cooldown.
+    guarded_version: Mapped[int | None]
 
 
 class ScaleUpPod(Base):
@@ -467,6 +455,10 @@ class Loop(Base):
     error: Mapped[str] = mapped_column(default="")
     node_count: Mapped[int] = mapped_column(default=0)
     pod_count: Mapped[int] = mapped_column(default=0)
+    # Set while a replacement is open. A CHECK refuses any other holder whose lease would end before that time, so
+    # only code that knows these columns can take the lease over.
+    fenced_by: Mapped[str | None]
+    fenced_until: Mapped[Time | None]
 
 
 class LoopDocument(Base):

@@ -87,6 +87,7 @@ def _record_result(database: Database, record: OperatorAction, result: str) -> N
 
 def _cancel_all(tx: Transaction, by: actions.Signature) -> None:
     replacements.cancel_all(tx, by.says("stood down"), by.actor)
+    loops.lift_needless_fence(tx)
     for row in deletions.open_rows(tx):
         if row.state in CANCELLABLE:
             deletions.cancel(tx, row, by.says("stood down"), by.actor)
@@ -150,8 +151,8 @@ class _StandDown:
         node_groups = NodeGroupReader(provider).node_groups(groups, nodes)
         detached = reattach.detached_pods(runtime)
         with runtime.database.write() as tx:
-            # The last step may have ended a deletion that kept its replacement open.
-            replacements.cancel_all(tx, self._by.says("stood down"), self._by.actor)
+            # The last step may have ended a deletion, and so its replacement.
+            _cancel_all(tx, self._by)
             if self._lease.held:
                 track_scale_ups.follow(tx, provisioning, node_groups, nodes, self._settings, settled_before)
             idle = Plan(verdicts=[Verdict(node=node) for node in nodes], surging_on={pod.node_name for pod in detached})

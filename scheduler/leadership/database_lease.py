@@ -26,7 +26,8 @@ class DatabaseLease:
 
     def __init__(self, runtime: Runtime, may_hold: Callable[[], bool], on_acquired: Callable[[], None]) -> None:
         self._runtime, self._may_hold, self._on_acquired = runtime, may_hold, on_acquired
-        self.holder = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:8]}"
+        # With eight digits, it would pass for a loop of an older release: see `kubernetes_lease`.
+        self.holder = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:10]}"
         # Rises each time the lease is gained. Whatever was learned in an earlier term may be out of date.
         self.term = 0
         self._good_until = 0.0

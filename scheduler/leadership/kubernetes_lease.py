@@ -6,6 +6,7 @@ enough that every request that a worker was allowed to send has left before a ri
 
 import logging
 import math
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -33,6 +34,8 @@ Record = dict[str, Any]
 _TAIL_SECONDS = CLAIM_SECONDS
 # A supervisor kills the process soon after this.
 _RESIGN_SECONDS = 4.0
+# How a loop that knows no replacements names itself.
+_OLDER_LOOP = re.compile(r"[^:]+:\d+:[0-9a-f]{8}")
 
 
 def timing(settings: Settings) -> tuple[int, float]:
@@ -61,6 +64,8 @@ class KubernetesLease:
         self._observed: tuple[Record, float] = ({}, 0.0)
         # Until when this loop may lead, and which loop had last held the lease in SQL at that renewal.
         self._grant = (0.0, "")
+        # Until when a loop that this one took the Lease from may still be leading.
+        self._not_before = 0.0
         # When somebody else was last seen to hold the Lease.
         self.stood_by_at = -math.inf
         self._resigning, self._stopped = threading.Event(), threading.Event()
@@ -71,7 +76,7 @@ class KubernetesLease:
 
     @property
     def is_won(self) -> bool:
-        return time.monotonic() < self._grant[0] and not self._resigning.is_set()
+        return self._not_before <= time.monotonic() < self._grant[0] and not self._resigning.is_set()
 
     def seconds_left(self, tx: Transaction) -> float:
         """How far past this transaction's time the lease in SQL may reach."""
@@ -131,7 +136,7 @@ class KubernetesLease:
         """Returns the time after which it is worth trying again, if that is known."""
         with self._runtime.database.read() as tx:
             loops.require_cluster(tx, self._runtime.cluster_uid)
-            predecessor, its_seconds = _last_holder(tx)
+            (predecessor, its_seconds), is_fenced = _last_holder(tx), loops.is_fenced(tx)
         if lease := self._written:
             self._written = None
             try:
@@ -148,12 +153,25 @@ class KubernetesLease:
             if holder == predecessor:
                 # One of this database's own loops. Its workers are ours, and obey nothing but the lease in SQL.
                 left = its_seconds
+            elif left > 0 and is_fenced and _OLDER_LOOP.fullmatch(holder):
+                self._oust(holder, spec)
+                left = 0.0
             if left > 0:
                 self.stood_by_at = time.monotonic()
                 return left + 0.01
         if not self._resigning.is_set():
             self._write(lease, predecessor)
         return math.inf
+
+    def _oust(self, holder: str, spec: Record) -> None:
+        """An older loop keeps the Lease even while the database refuses it, and then nobody would lead.
+
+        It may as well be leading on another database, so this loop takes the Lease and then waits out its duration.
+        """
+        seconds = self._request_seconds + float(spec.get("leaseDurationSeconds", self._duration))
+        self.stood_by_at = time.monotonic()
+        self._not_before = self.stood_by_at + seconds
+        log.warning("%s is too old for the open replacements, so this loop leads in %.0f s", holder, seconds)
 
     def _seconds_until_expiry(self, spec: Record) -> float:
         if spec != self._observed[0]:

@@ -101,6 +101,7 @@ class Reconciler:
             if loop is None or term != self._lease.term:
                 raise EbbtideError("the lease lapsed while the plan was being made")
             changed = self._store(tx, inputs, plan, memory)
+            loops.update_fence(tx, loop)
             loop.planned_at, loop.error = tx.now, ""
             loop.node_count, loop.pod_count = len(inputs.snapshot.nodes), len(inputs.snapshot.pods)
             for name, body in encoded.items():

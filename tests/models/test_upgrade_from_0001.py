@@ -4,18 +4,15 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pytest
 from alembic import command
 from alembic.config import Config
 from sqlalchemy import Boolean, DateTime, Integer, MetaData, insert, select, text
-from sqlalchemy.exc import IntegrityError
 from sqlalchemy.types import JSON
 
 from migrations import upgrade
 from models import actions, deletions, evictions
 from models.database import Database
-from models.states import EvictionReason, Phase, State
-from tests.support import rows
+from models.states import Phase, State
 
 STORED = {
     "node_groups": {"id": "a"},
@@ -52,21 +49,3 @@ def test_open_work_and_a_pause_survive_and_old_workers_can_finish_their_own(url)
             assert (actions.end_timed_pauses(tx), len(actions.pauses(tx))) == (False, 1)
             for table in ("node_deletions", "evictions"):
                 assert tx.session.execute(text(OLD_CLAIM.format(table))).rowcount == 1
-
-
-@pytest.mark.parametrize("table", ["node_deletions", "evictions"])
-def test_an_old_worker_cannot_claim_work_that_may_evict(database, table):
-    with rows.ago(database, 0) as tx:
-        rows.deletion(tx, "a-0", "draining")
-        rows.eviction(tx, "shop/web-0", "a-1", EvictionReason.REBALANCE)
-
-    with pytest.raises(IntegrityError, match=f"ck_{table}_needs_a_newer_worker"), database.write() as tx:
-        tx.session.execute(text(OLD_CLAIM.format(table)))
-
-
-def test_an_old_worker_can_roll_a_drain_back(database):
-    with rows.ago(database, 0) as tx:
-        deletions.cancel(tx, rows.deletion(tx, "a-0", "draining"), "going back to the last release")
-
-    with database.write() as tx:
-        assert tx.session.execute(text(OLD_CLAIM.format("node_deletions"))).rowcount == 1

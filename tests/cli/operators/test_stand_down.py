@@ -1,9 +1,15 @@
 import json
 import math
+from contextlib import closing
 
 from ebbtide.cluster import keys
+from models import loops
+from models.database import Database
+from models.states import Mode
+from models.tables import Loop
 from sandbox.faults import DELETE
 from sandbox.manifests import only_in, pod_spec
+from tests.support.fences import open_replacement
 from tests.system.scenes import NO_SECOND_TRY, annotate, await_rows, marks_on, spare_room
 
 SLOW_TO_STOP = only_in("spare", "a", terminationGracePeriodSeconds=600)
@@ -70,9 +76,14 @@ def test_with_everything_stopped_it_settles_the_work_but_untaints_no_dying_node(
     for node in (forgotten, doomed):
         world.patch_node(node, {"metadata": {"annotations": {keys.OWN_MARKS: "cordon,hard-taint"}}, "spec": tainted})
     world.cloud.remove_by_someone_else(doomed)
+    with closing(Database(f"sqlite:///{installation.state_dir / 'ebbtide.db'}")) as database, database.write() as tx:
+        open_replacement(tx, draining)
+        loops.update_fence(tx, tx.session.get_one(Loop, Mode.LIVE))
+        assert loops.is_fenced(tx)
 
     left = stand_down(installation, "--timeout=1s", status=1)
 
+    assert installation.query("SELECT fenced_until FROM loops") == [{"fenced_until": None}]
     assert "is deleting" in left[f"node {dying}"]
     assert marks_on(world, dying) == {"taint", "cordon", "label"}
     world.cloud.let_go(dying)

@@ -14,6 +14,7 @@ from models.tables import Loop, NodeGroup
 from scheduler.leadership.database_lease import DatabaseLease
 from scheduler.leadership.kubernetes_lease import timing
 from tests.scheduler.observability.watching import LEASE, Scrape, get, lease_holder, rival_renews, subjects
+from tests.support.fences import open_replacement
 from tests.system.scenes import marks_on
 from workers.engine.claims import CLAIM_SECONDS
 from workers.engine.runtime import Runtime
@@ -106,6 +107,38 @@ def test_of_two_loops_one_holds_both_leases_and_hands_them_to_the_other(world, s
 
     world.until(lambda: second.held, "the other to lead")
     assert lease_holder(world) == second.holder
+
+
+def test_an_older_loop_loses_the_lease_that_it_cannot_use_and_no_other_rival_does(world, start_lease, caplog):
+    def holds(identity):
+        world.api.patch(LEASE, {"spec": {"holderIdentity": identity, "leaseDurationSeconds": 900}})
+
+    def stands_by():
+        since = time.monotonic()
+        world.until(lambda: lease.stood_by_at > since + 0.5, "it to stand by")
+        return lease_holder(world) != lease.holder
+
+    rival_renews(world, 900)
+    holds(older := "host:7:0123abcd")
+    lease, database = start_lease(leader_elect_renew_deadline=2)
+    assert stands_by()
+    holds("cluster-autoscaler-5d9f")
+    with database.write() as tx:
+        open_replacement(tx, "a-0")
+        cluster = world.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+        loops.hold_lease(tx, "killed", cluster, Settings(), seconds=0)
+    assert stands_by()
+    holds("host:7:0123abcdef")
+    assert stands_by()
+
+    began = time.monotonic()
+    world.api.patch(LEASE, {"spec": {"holderIdentity": older, "leaseDurationSeconds": 3}})
+    world.until(lambda: lease_holder(world) == lease.holder, "the Lease to be taken")
+    world.until(lambda: lease.held, "it to lead")
+
+    # It did not wait for the Lease to expire, which a live loop would never let it, and yet it waited as long.
+    assert "too old for the open replacements" in caplog.text
+    assert time.monotonic() > began + 3
 
 
 def test_it_waits_for_a_rival_then_clears_its_taints_resumes_after_a_kill_and_hands_back(world, installation):
