@@ -37,6 +37,8 @@ class Referee:
         self.losses: list[tuple[float, str, str]] = []
         self.last_activity = time.monotonic()
         self.expendable_below = Settings().expendable_pods_priority_cutoff
+        # For further judges to listen to.
+        self.nodes, self.pods = nodes, pods
         self._api, self._kubelets = api, kubelets
         self._running: set[str] = set()
         self._dying: set[str] = set()

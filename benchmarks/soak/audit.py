@@ -1,8 +1,11 @@
 """The promises, checked from outside once the faults have stopped."""
 
+import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from benchmarks.soak import audit_replacements
+from benchmarks.soak.room import MAINTENANCE_TAINT, SPOT_TAINT
 from ebbtide.cluster import keys
 from sandbox.cloud import Launch
 from sandbox.manifests import app_of, is_ready
@@ -22,15 +25,23 @@ PROTECTED = {
     "solo": Promise("Deployment", 1, ready=1),
     "pinned": Promise("Deployment", 1, ready=1),
 }
-JOB = "batch"
-# How long a pod that was lost with its instance excuses one Ready pod fewer. A fault can keep its successor for 30 s.
+JOB, OPTED_OUT = "batch", "stubborn"
+# How long a pod that was lost with its instance excuses one Ready pod fewer. A fault can hold up the next for 30 s.
 _EXCUSED_SECONDS = 45
+
+
+def open_work(installation):
+    tables = ("node_deletions", "scale_ups", "node_replacements")
+    rows = {table: installation.query(f"SELECT id FROM {table} WHERE finished_at IS NULL") for table in tables}
+    return {f"row {row['id']} of {table}" for table in tables for row in rows[table]}
 
 
 def unsettled(world, installation, faults):
     """What must clear up by itself, given time."""
     rows = installation.query("SELECT node_name, state FROM node_deletions WHERE finished_at IS NULL")
     scale_ups = installation.query("SELECT id, state FROM scale_ups WHERE finished_at IS NULL")
+    replacements = installation.query("SELECT id, state FROM node_replacements WHERE finished_at IS NULL")
+    fences = installation.query("SELECT mode FROM loops WHERE fenced_until IS NOT NULL")
     labelled = [
         name for name, node in world.nodes.items() if keys.EXCLUDE_FROM_LOAD_BALANCERS in node["metadata"]["labels"]
     ]
@@ -41,6 +52,9 @@ def unsettled(world, installation, faults):
     return [
         *(f"the deletion of {row['node_name']} is still {row['state']}" for row in rows),
         *(f"scale-up {row['id']} is still {row['state']}" for row in scale_ups),
+        *(f"replacement {row['id']} is still {row['state']}" for row in replacements),
+        *("older loops are still fenced off" for _ in fences),
+        *(f"{name} still has a notice" for key in (SPOT_TAINT, MAINTENANCE_TAINT) for name in world.tainted(key)),
         *(f"{name} is still closed" for name in sorted(closed)),
         *(f"the pod {name} has no node" for name in world.pending()),
         *(f"the failed instance {each.name} is still there" for each in instances if each.launch is not Launch.NORMAL),
@@ -48,7 +62,7 @@ def unsettled(world, installation, faults):
     ]
 
 
-def violations(world, installation, faults):
+def violations(world, installation, faults, room):
     seen = [text for text in world.referee.violations if not text.endswith(tuple(faults.too_late))]
     lifted = (faults.cordoned_by_operator & world.nodes.keys()) - set(world.cordoned())
     return [
@@ -58,7 +72,8 @@ def violations(world, installation, faults):
         *_deletions(world, installation, faults),
         *_calls(world, installation),
         *_evictions(world, installation),
-        *_availability(world, faults),
+        *_availability(world, faults, room),
+        *audit_replacements.violations(installation, room),
         *_timelines(installation),
     ]
 
@@ -108,15 +123,21 @@ def protected_evictions(world):
     return [each for each in world.referee.evictions if app_of(each.pod) in PROTECTED and is_ready(each.pod)]
 
 
-def _availability(world, faults):
+def _availability(world, faults, room):
+    to_room_time = time.time() - time.monotonic()
     losses = [(at, app) for at, app, node in world.referee.losses if node in faults.removed_by_others]
     for each in protected_evictions(world):
         app = app_of(each.pod)
         excused = sum(lost == app and 0 <= each.at - at < _EXCUSED_SECONDS for at, lost in losses)
+        # A notice's deadline ends a surge.
+        excused += PROTECTED[app].replicas == 1 and each.node in room.spot_notices
         if each.ready_left < PROTECTED[app].ready - excused:
             yield f"the eviction of {each.name} from {each.node} left {each.ready_left} pods of {app} Ready"
-    for each in (each for each in world.referee.evictions if app_of(each.pod) == JOB):
-        yield f"the Job's pod {each.name} was evicted"
+    for each in world.referee.evictions:
+        if app_of(each.pod) == JOB and not room.has_notice(each.node, each.at + to_room_time):
+            yield f"the Job's pod {each.name} was evicted"
+        if app_of(each.pod) == OPTED_OUT:
+            yield f"the pod {each.name} was evicted although it opted out"
 
 
 def _timelines(installation):

@@ -1,6 +1,7 @@
 """The soak's cluster, and the demand that comes and goes on it."""
 
 from benchmarks.soak import audit
+from benchmarks.soak.audit_replacements import STEADY_GROUPS
 from ebbtide.cluster import keys
 from sandbox.manifests import RUN_SECONDS, START_SECONDS, controller, only_in, pod_spec
 
@@ -14,6 +15,7 @@ WAVES = {f"wave-{name}": ("Deployment", name) for name in "efghij"} | {"wave-set
 # The replicas that each goes through. It stays at zero long enough for its nodes to go.
 WAVE = (0, 0, 0, 0, 0, 1, 2, 3, 4, 5)
 MOST_NODES = 20
+_STEADY_TAINT = {"key": "steady", "effect": "NoSchedule"}
 
 
 def build(world):
@@ -21,6 +23,7 @@ def build(world):
         world.group(name, 4, min_size=1)
     for name in OWN_GROUPS:
         world.group(name, 1)
+    _build_steady(world)
     world.daemonset("agent")
     for name, (kind, groups) in WAVES.items():
         world.app(name, 0, only_in(*groups, cpu=3000), kind=kind)
@@ -37,6 +40,20 @@ def build(world):
     world.api.create(job)
     world.set_cloud_timeout(2)
     world.cloud.call_seconds, world.cloud.shutdown_seconds = 0.3, 1.0
+
+
+def _build_steady(world):
+    """Full nodes, so that each replacement needs a successor, in its own group or in another."""
+    for name, size in zip(STEADY_GROUPS, (2, 1, 1), strict=True):
+        world.group(name, size, taints=[_STEADY_TAINT], template=True)
+
+    def spec(groups, cpu, **fields):
+        return only_in(*groups, cpu=cpu, tolerations=[_STEADY_TAINT], **fields)
+
+    world.app("halves", ["r-0", "r-0", "r-1", "r-1"], spec("rs", 1800), stop_seconds=1.5)
+    # With such a grace period, a spot notice leaves its successor only a few seconds to come.
+    world.app("patient", ["s-0"], spec("rs", 3600, terminationGracePeriodSeconds=100), stop_seconds=1.5)
+    world.app(audit.OPTED_OUT, ["t-0"], spec("t", 3600), annotations={keys.SAFE_TO_EVICT: "false"})
 
 
 def change_the_cluster(dice, world, faults, steps):

@@ -9,6 +9,7 @@ import sqlalchemy
 
 from benchmarks.soak.audit import PROTECTED
 from benchmarks.soak.cluster import GROUPS, OWN_GROUPS
+from benchmarks.soak.room import SPOT_TAINT
 from ebbtide.cluster import keys
 from sandbox.api import NODES, ApiError, pod_path
 from sandbox.cloud import Launch
@@ -30,6 +31,8 @@ FLAGS = {
     "initial_node_group_backoff_duration": "2s",
     "max_node_group_backoff_duration": "5s",
     "scale_down_delay_after_failure": "0s",
+    "max_node_age": "75s",
+    "replace_interrupted_nodes": True,
 }
 # In these phases a node's validation is still to come.
 BEFORE_VALIDATION = ("taint", "delay", "jobs", "surge", "evictions", "window")
@@ -108,14 +111,17 @@ class Faults:
     def kill_everything(self):
         if self._cures.keys() & {"database", "redis"}:
             return False
+        self.restart()
+        return True
+
+    def restart(self, **flags):
         self.proxy.clear()
         self.installation.kill()
         self.installation.children.clear()
         self._cures.pop("second loop", None)
-        self.main = self.installation.run(**FLAGS)
+        self.main = self.installation.run(**FLAGS | flags)
         # A start against a server that is down ends in an error, by design, so the start is left in peace.
         self.main.await_ready(lambda: "Running, with" in self.main.output())
-        return True
 
     @fault(3)
     def freeze_a_process(self):
@@ -223,12 +229,15 @@ class Faults:
     @fault(3)
     def remove_an_instance_by_hand(self):
         if node := self._node_being_deleted():
-            self.removed_by_others.add(node)
-            self.world.cloud.remove_by_someone_else(node)
-            with contextlib.suppress(sqlalchemy.exc.DBAPIError):
-                calling = self.installation.query("SELECT node_group FROM scale_ups WHERE state = 'calling'")
-                self.resized_during_a_call |= {row["node_group"] for row in calling} & {node.rpartition("-")[0]}
+            self._remove(node)
         return node
+
+    def _remove(self, node):
+        self.removed_by_others.add(node)
+        self.world.cloud.remove_by_someone_else(node)
+        with contextlib.suppress(sqlalchemy.exc.DBAPIError):
+            calling = self.installation.query("SELECT node_group FROM scale_ups WHERE state = 'calling'")
+            self.resized_during_a_call |= {row["node_group"] for row in calling} & {node.rpartition("-")[0]}
 
     @fault(3)
     def keep_an_instance_from_going(self):
@@ -244,7 +253,10 @@ class Faults:
 
     @fault(3)
     def spoil_launches(self):
-        group = self.world.cloud.groups[self.dice.choice(OWN_GROUPS)]
+        return self._spoil_launches(self.dice.choice(OWN_GROUPS))
+
+    def _spoil_launches(self, name):
+        group = self.world.cloud.groups[name]
         failure = self.dice.choice([each for each in Launch if each is not Launch.NORMAL])
 
         def launch(how):
@@ -258,7 +270,7 @@ class Faults:
     def close_new_nodes(self):
         """A cordon or a spot notice that reaches a new node before its pods do, and is then withdrawn."""
         group = self.world.cloud.groups[self.dice.choice(OWN_GROUPS)]
-        key = self.dice.choice(["node.kubernetes.io/unschedulable", "aws-node-termination-handler/spot-itn"])
+        key = self.dice.choice(["node.kubernetes.io/unschedulable", SPOT_TAINT])
 
         def close():
             group.taints = [{"key": key, "effect": "NoSchedule"}]
