@@ -31,7 +31,8 @@ FLAGS = {
     "initial_node_group_backoff_duration": "2s",
     "max_node_group_backoff_duration": "5s",
     "scale_down_delay_after_failure": "0s",
-    "max_node_age": "75s",
+    "max_node_age": "60s",
+    "max_replacement_parallelism": 6,
     "replace_interrupted_nodes": True,
 }
 # In these phases a node's validation is still to come.
