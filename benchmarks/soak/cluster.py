@@ -40,6 +40,8 @@ def build(world):
     world.api.create(job)
     world.set_cloud_timeout(2)
     world.cloud.call_seconds, world.cloud.shutdown_seconds = 0.3, 1.0
+    # Well past the taint delay, or a drain that did not wait for its successor would still find it Ready.
+    world.cloud.boot_seconds = 5.0
 
 
 def _build_steady(world):

@@ -17,6 +17,10 @@ class AllFaults(Faults):
     def give_a_spot_notice(self):
         if node := self._give_notice(SPOT_TAINT):
             self._later(f"reclaim {node}", SPOT_SECONDS, lambda: self._reclaim(node))
+            if node.rpartition("-")[0] in STEADY_GROUPS and self.dice.random() < 0.5:
+                # A cloud that takes spot instances back often has no others to give.
+                for name in STEADY_GROUPS:
+                    self._spoil_launches(name)
         return node
 
     @fault(1)
