@@ -151,13 +151,14 @@ class _StandDown:
         node_groups = NodeGroupReader(provider).node_groups(groups, nodes)
         detached = reattach.detached_pods(runtime)
         with runtime.database.write() as tx:
-            # The last step may have ended a deletion, and so its replacement.
-            _cancel_all(tx, self._by)
+            # The last step may have ended a deletion that kept its replacement open.
+            replacements.cancel_all(tx, self._by.says("stood down"), self._by.actor)
             if self._lease.held:
                 track_scale_ups.follow(tx, provisioning, node_groups, nodes, self._settings, settled_before)
             idle = Plan(verdicts=[Verdict(node=node) for node in nodes], surging_on={pod.node_name for pod in detached})
             untaint_after = provider.call_seconds + provider.settle_seconds
             sync_taints.sync(tx, idle, node_groups, self._settings, set(), untaint_after)
+            loops.lift_needless_fence(tx)
             pods = [Leftover(f"pod {pod.key}", "is still detached for a surge", is_moving=True) for pod in detached]
             return [*_open_work(tx), *_marked_nodes(tx, nodes, node_groups), *pods]
 
