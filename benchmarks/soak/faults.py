@@ -360,6 +360,8 @@ class Faults:
         node = self._node_being_deleted(("delay",))
         if node and node not in self.removed_by_others:
             self.world.replace_node(node)
+            # The new Node is Ready, even if the last one never was.
+            self.world.cloud.instance(node).launch = Launch.NORMAL
             self.cordoned_by_operator.discard(node)
             return True
         return False
