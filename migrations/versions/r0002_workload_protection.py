@@ -7,6 +7,12 @@ revision = "0002"
 down_revision = "0001"
 
 TIME = sa.DateTime(timezone=True)
+CLAIMED_BY_NEW_CODE = "NOT claimed OR guarded_version IS NULL OR guarded_version = version"
+# A claim sets next_step_at 6 s ahead, so this one was made after the deadline. Without a deadline it is false.
+OVERDUE = {
+    "sqlite": "coalesce((julianday(next_step_at) - julianday(deadline_at)) * 86400 > 10, false)",
+    "postgresql": "coalesce(next_step_at - deadline_at > interval '10 seconds', false)",
+}
 
 
 def upgrade() -> None:
@@ -31,12 +37,13 @@ def upgrade() -> None:
     op.add_column("operator_actions", sa.Column("ends_at", TIME))
     op.add_column("operator_actions", sa.Column("pauses_scale_up", sa.Boolean()))
     op.add_column("scale_ups", sa.Column("given_up", sa.JSON(), nullable=False, server_default="[]"))
-    for table in ("node_deletions", "evictions"):
+    rule = f"{CLAIMED_BY_NEW_CODE} OR state IN ('deleting', 'stuck', 'rolling_back')"
+    rules = {"node_deletions": f"{rule} OR {OVERDUE[op.get_bind().dialect.name]}", "evictions": rule}
+    for table, rule in rules.items():
         # SQLite can add a constraint only along with a column.
         op.execute(
             f"ALTER TABLE {table} ADD COLUMN guarded_version INTEGER CONSTRAINT ck_{table}_needs_a_newer_worker"
-            " CHECK (NOT claimed OR guarded_version IS NULL OR guarded_version = version"
-            " OR state IN ('deleting', 'stuck', 'rolling_back'))"
+            f" CHECK ({rule})"
         )
     op.execute("INSERT INTO schema_revisions (revision, works_with) VALUES ('0002', '0001')")
 

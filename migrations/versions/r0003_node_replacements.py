@@ -1,9 +1,9 @@
 """Node replacements, what ties other rows to them, and what keeps older code away from them."""
 
-import sqlite3
-
 import sqlalchemy as sa
 from alembic import op
+
+from migrations.versions.r0002_workload_protection import CLAIMED_BY_NEW_CODE, OVERDUE
 
 revision = "0003"
 down_revision = "0002"
@@ -11,12 +11,6 @@ down_revision = "0002"
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 TIME = sa.DateTime(timezone=True)
 WORD = sa.String(32)
-CLAIMED_BY_NEW_CODE = "NOT claimed OR guarded_version IS NULL OR guarded_version = version"
-# A claim sets next_step_at 6 s ahead, so this one was made after the deadline. Without a deadline it is false.
-OVERDUE = {
-    "sqlite": "coalesce((julianday(next_step_at) - julianday(deadline_at)) * 86400 > 10, false)",
-    "postgresql": "coalesce(next_step_at - deadline_at > interval '10 seconds', false)",
-}
 
 
 def upgrade() -> None:
@@ -73,7 +67,8 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("replacement_id", ID))
         _partial_index(f"ix_{table}_replacement_id", table, "replacement_id", "replacement_id IS NOT NULL")
     op.add_column("node_deletions", sa.Column("notice_deadline_at", TIME))
-    _guard_claims()
+    rule = f"{CLAIMED_BY_NEW_CODE} OR {OVERDUE[op.get_bind().dialect.name]}"
+    _add_checked("scale_ups", "guarded_version INTEGER", "ck_scale_ups_needs_a_newer_worker", rule)
     op.add_column("loops", sa.Column("fenced_until", TIME))
     rule = "fenced_until IS NULL OR holder = fenced_by OR lease_expires_at > fenced_until"
     _add_checked("loops", "fenced_by TEXT", "ck_loops_needs_a_newer_loop", rule)
@@ -81,23 +76,6 @@ def upgrade() -> None:
     op.add_column("operator_actions", sa.Column("node_uid", sa.Text()))
     op.create_index("ix_operator_actions_parent_id", "operator_actions", ["parent_id"])
     op.execute("INSERT INTO schema_revisions (revision, works_with) VALUES ('0003', '0001')")
-
-
-def _guard_claims() -> None:
-    dialect = op.get_bind().dialect.name
-    rule = f"{CLAIMED_BY_NEW_CODE} OR {OVERDUE[dialect]}"
-    _add_checked("scale_ups", "guarded_version INTEGER", "ck_scale_ups_needs_a_newer_worker", rule)
-    # The rule of 0002 for deletions gains the same end.
-    name = "ck_node_deletions_needs_a_newer_worker"
-    rule += " OR state IN ('deleting', 'stuck', 'rolling_back')"
-    if dialect == "postgresql":
-        op.execute(f"ALTER TABLE node_deletions DROP CONSTRAINT {name}, ADD CONSTRAINT {name} CHECK ({rule})")
-    elif sqlite3.sqlite_version_info >= (3, 35):
-        # An older SQLite can't drop a column, and keeps the stricter rule.
-        op.execute("ALTER TABLE node_deletions RENAME COLUMN guarded_version TO outdated")
-        _add_checked("node_deletions", "guarded_version INTEGER", name, rule)
-        op.execute("UPDATE node_deletions SET guarded_version = outdated WHERE outdated IS NOT NULL")
-        op.execute("ALTER TABLE node_deletions DROP COLUMN outdated")
 
 
 def _add_checked(table: str, column: str, name: str, rule: str) -> None:
