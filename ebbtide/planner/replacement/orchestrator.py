@@ -233,7 +233,7 @@ class _Planner:
             known = set(map(id, verdict.staying))
             verdict.staying += [pod for pod in pods if id(pod) not in known and self._simulation.unmodelled(pod)]
         else:
-            held = (each for each in self._minimums.objections(verdict.node) if each.code is Code.GROUP_HELD)
+            held = self._minimums.holds(verdict.node)
             verdict.reasons += [*self._mover.unmodelled(pods), *self._permanent.objections(pods), *held]
         return not verdict.reasons
 

@@ -77,7 +77,8 @@ class Room:
         """If there is a lack, everything is undone, unless `keeps_part`."""
         node, group, start = candidate.verdict.node, candidate.verdict.group, self._mark()
         lacking = self._minimums.lacking(node)
-        while may_buy and self._gain[group] < lacking and not self._objection(group):
+        can_gain = may_buy and not self._minimums.holds(node)
+        while can_gain and self._gain[group] < lacking and not self._objection(group):
             self._take(self._supply.add(group, node.zone))
         if self._gain[group] < lacking and candidate.policy.is_inevitable and _evictions(candidate, []):
             # Its pods still get their warning. The worker will refuse the deletion, and leave that to the cloud.

@@ -45,6 +45,10 @@ class Minimums:
             if node.capacity.get(name, 0) > self._spare[name]:
                 yield Reason(Code.CLUSTER_MINIMUM, f"the cluster would fall below its minimum of {least}")
 
+    def holds(self, node: Node) -> list[Reason]:
+        """The objections that more nodes would not end."""
+        return [each for each in self.objections(node) if each.code is Code.GROUP_HELD]
+
     def lacking(self, node: Node) -> int:
         """How many nodes its group would have to gain before this one could go."""
         if not any(self.objections(node)):

@@ -148,3 +148,11 @@ def test_a_node_that_only_waits_for_the_cloud_holds_no_slot(stage, started):
     for _ in range(2):
         scene.step(deletions=deletion(stage))
     assert scene.started == started
+
+
+def test_a_group_that_cannot_shrink_gets_no_more_successors_than_the_pods_need():
+    scene = interrupted(notice=MAINTENANCE, bounds={"hold": "it is rolling out"})
+    scene.step()
+    scene.arrive()
+    scene.step()
+    assert (scene.bought, scene.started) == ({"a": 1}, ["a-0"])
