@@ -50,18 +50,15 @@ def open_replacements(tx: Transaction) -> list[OpenReplacement]:
     """As the planner needs them. A node whose deletion has ended is left out, although no loop has recorded that."""
     rows = open_rows(tx)
     ordered, ended = scale_ups_of(tx, rows), _ended_deletions(tx, rows)
-    return [
-        OpenReplacement(
-            id=row.id,
-            old_nodes=frozenset(
-                old.node_uid for old in row.old_nodes if not old.ended_as and (row.id, old.node_uid) not in ended
-            ),
-            orders=tuple(map(_order, ordered[row.id])),
-            attempts=row.attempts,
-            deadline=row.deadline_at,
-        )
-        for row in rows
-    ]
+
+    def as_planned(row: Replacement) -> OpenReplacement:
+        recorded = {old.node_uid for old in row.old_nodes if not old.ended_as}
+        left = frozenset(uid for uid in recorded if (row.id, uid) not in ended)
+        # `record_ends` restarts the time limit, but only after this plan could have dropped the others as overdue.
+        deadline = row.deadline_at if left == recorded else None
+        return OpenReplacement(row.id, left, tuple(map(_order, ordered[row.id])), row.attempts, deadline)
+
+    return list(map(as_planned, rows))
 
 
 def begin(tx: Transaction, plan: ReplacementPlan, *, dry_run: bool = False, actor: str = "") -> Replacement:

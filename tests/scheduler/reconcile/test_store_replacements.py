@@ -94,3 +94,17 @@ def test_an_order_that_was_not_sent_ends_with_its_replacement(database):
     store(database, plan_of(database, scene))
     assert all_of(database, Replacement)[0].state is ReplacementState.ABORTED
     assert (all_of(database, ScaleUp)[0].state, all_of(database, NodeBackoff)) == (ScaleUpState.ABORTED, [])
+
+
+def test_the_time_that_one_drain_took_is_not_held_against_the_next(database):
+    scene = Rollout(haven(), max_drain_parallelism=1).busy("a", 2, "1")
+    for _ in range(2):
+        store(database, plan_of(database, scene))
+    with database.write() as tx:
+        assert replacements.open_replacements(tx)[0].deadline is not None
+        (deletion,) = deletions.open_rows(tx)
+        for state in (State.DRAINED, State.DELETING, State.DELETED):
+            deletions.move(tx, deletion, state, "")
+    with database.read() as tx:
+        (replacement,) = replacements.open_replacements(tx)
+    assert (replacement.old_nodes, replacement.deadline) == ({"a-1"}, None)
