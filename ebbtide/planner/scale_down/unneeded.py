@@ -35,8 +35,8 @@ def destination_order(
 ) -> list[str]:
     """The order in which nodes are given pods.
 
-    Successors come first, as for the scheduler, which prefers empty nodes. Then those that stay anyway, those that the
-    last plan kept, the other candidates, and last those that are next in line for replacement.
+    Those that stay anyway, those that the last plan kept, the other candidates, successors, and last those that are
+    next in line for replacement. Successors had that place when they were ordered, and in another the pods might not fit.
     """
     minimums = Minimums(context, statuses)
     removable = [c.verdict.node for c in reversed(candidates) if not c.verdict.reasons]
@@ -44,7 +44,7 @@ def destination_order(
     removable.sort(key=lambda node: node.uid in context.previous.unneeded_since)
     last = dict.fromkeys(node.name for node in removable)
     names = [*(name for name in context.nodes if name not in last), *last]
-    return sorted(names, key=lambda name: (name in due.next_in_line) - (name in due.successors))
+    return sorted(names, key=lambda name: (name in due.next_in_line, name in due.successors))
 
 
 def _takes_pods(verdict: Verdict) -> bool:

@@ -239,3 +239,18 @@ def test_a_rollout_ends_within_its_limits_and_moves_each_pod_once(loads, paralle
     assert not any(f"test://a-{n}" in scene.groups["a"].instances for n in range(size))
     assert scene.evictions == {each["metadata"]["name"]: 1 for each in pods}
     assert scene.bought["a"] <= size
+
+
+def test_the_check_packs_the_pods_as_the_order_did():
+    # The order has the small pod on a-2. On the successor, it would leave no room for the large one.
+    pods = pod("small-0", "a-0", "1"), pod("large-0", "a-1", "3500m"), pod("rest-0", "a-2", "3")
+    scene = Rollout(*pods, max_drain_parallelism=2).busy("a", 3)
+    scene.make_young("a-2")
+    scene.step()
+    scene.arrive()
+    scene.step()
+    assert (scene.bought, scene.moves("a-0"), scene.moves("a-1")) == (
+        {"a": 1},
+        {"small-0": "a-2"},
+        {"large-0": "a-101"},
+    )
