@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from itertools import cycle
 
 from ebbtide.name_lists import few
-from ebbtide.planner.accelerators import accelerators_in, lacks_gpus
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.due_nodes import DueNodes
@@ -20,15 +19,15 @@ from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.replacement.arrivals import Arrivals, find_arrivals
 from ebbtide.planner.replacement.drops import MOST_ATTEMPTS, find_drops
-from ebbtide.planner.replacement.room import Found, Room
+from ebbtide.planner.replacement.room import Found, Room, pods_needing_room
 from ebbtide.planner.replacement.supply import Supply
+from ebbtide.planner.replacement.unfit import find_unfit
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import PhaseResult, ReplacementPlan
 from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
 from ebbtide.planner.scale_down.minimums import Minimums
 from ebbtide.planner.scale_down.moves import PodMover
 from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions
-from ebbtide.planner.scale_up.templates import comes_with_node
 from ebbtide.planner.simulation.cluster import Simulation
 from ebbtide.planner.simulation.filters.pod_affinity import AwaitedPod
 from ebbtide.planner.simulation.nodes import NodeSet
@@ -164,11 +163,19 @@ class _Planner:
         can_buy = arrivals.is_complete and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
         # The room that is reserved for evicted pods is a guess, and must not buy a node.
         is_settled = not self._reserved.evicting and not self._reserved.replacement_pods
+        if can_buy:
+            own = [node for node in arrivals.ready if node.name in self._due.successors]
+            pods = [
+                pod
+                for each in candidates
+                if not each.verdict.reasons
+                for pod in pods_needing_room(each, self._simulation)
+            ]
+            unfit = find_unfit(own, pods, self._staying, self._context, self._supply, self._simulation)
+            room.barred, plan.failed_groups = room.barred | unfit.barred, unfit.failed
         for candidate in filter(self._is_free_to_go, candidates):
             verdict, is_inevitable = candidate.verdict, candidate.policy.is_inevitable
             may_buy = can_buy and (is_settled or is_inevitable) and not candidate.waits
-            if may_buy:
-                self._bar_unfit(candidate, arrivals, room, plan)
             keeps_part = _has_deadline(candidate) or not arrivals.is_complete
             if found := self._find(candidate, room, may_buy=may_buy, keeps_part=keeps_part):
                 members.append(candidate)
@@ -256,26 +263,6 @@ class _Planner:
         if members and not self._context.preview:
             room.add_slack(members, self._certain)
             self.result.kept += [(name, _holds_room_for([each.name for each in members])) for name in room.slack]
-
-    def _bar_unfit(self, candidate: Candidate, arrivals: Arrivals, room: Room, plan: ReplacementPlan) -> None:
-        """A group would otherwise add node after node that these pods don't fit on."""
-        simulation, context = self._simulation, self._context
-        for node in (node for node in arrivals.ready if node.name in self._due.successors):
-            group, is_empty = (
-                context.group_id(node.name),
-                all(comes_with_node(p.shape) for p in simulation.pods_on(node.name)),
-            )
-            if not is_empty or not candidate.reschedulable:
-                continue
-            promised = accelerators_in(self._supply.template_resources(group))
-            if lacks_gpus(node, context.node_groups) or not promised.keys() <= accelerators_in(node.allocatable).keys():
-                plan.failed_groups[group] = f"successor {node.name} came without its GPUs"
-            zone = candidate.verdict.node.zone
-            is_in_other_zone = node.zone != zone and self._supply.zones.spans(group, zone)
-            if not is_in_other_zone and not any(simulation.fits(pod, node.name) for pod in candidate.reschedulable):
-                why = simulation.why_not(candidate.reschedulable[0], node.name)
-                what = f"added {node.name}, which the pods do not fit on: {why}"
-                room.barred[group] = about_group(group, Code.SUCCESSOR_UNFIT, what)
 
     def _is_out_of_time(self, candidate: Candidate) -> bool:
         """Whether an interrupted node has to drain now, with or without room, if its pods are to stop in time."""

@@ -140,13 +140,7 @@ class Room:
     def _place(self, candidate: Candidate, *, may_buy: bool) -> Moves:
         """Tries the node's own group first, since that is the machine that its owner chose for these pods."""
         simulation, own, zone = self._simulation, candidate.verdict.group, candidate.verdict.node.zone
-        staying = set(map(id, candidate.verdict.staying))
-        # A pod that stays to the end is created again afterwards, unless it has no controller.
-        pods = [
-            pod
-            for pod in candidate.reschedulable
-            if id(pod) not in staying or (pod.shape.owner and not simulation.unmodelled(pod))
-        ]
+        pods = pods_needing_room(candidate, simulation)
 
         def attempt() -> tuple[int, Moves]:
             return simulation.checkpoint(), self._mover.move(pods, candidate.name, self._among, thorough=True)
@@ -207,6 +201,16 @@ class Room:
             self._gain[successor.group] -= 1
         del self.successors[mark.successors :]
         self._among = mark.among
+
+
+def pods_needing_room(candidate: Candidate, simulation: Simulation) -> list[Pod]:
+    """A pod that stays to the end is created again afterwards, unless it has no controller."""
+    staying = set(map(id, candidate.verdict.staying))
+    return [
+        pod
+        for pod in candidate.reschedulable
+        if id(pod) not in staying or (pod.shape.owner and not simulation.unmodelled(pod))
+    ]
 
 
 def _evictions(candidate: Candidate, placed: list[tuple[Pod, str]]) -> list[tuple[Pod, str]]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ebbtide.planner.reasons import Code
 from ebbtide.planner.replacement.drops import MOST_ATTEMPTS
 from ebbtide.providers.base import InstanceState
-from tests.planner.manifests import CA, annotated, asking, pdb, pod
+from tests.planner.manifests import CA, ZONE, annotated, apart, asking, pdb, pod, term
 from tests.planner.replacement.rollout import HOUR, Rollout
 from tests.planner.scene import only
 
@@ -122,6 +122,25 @@ def test_a_successor_that_the_pods_do_not_fit_on_is_not_bought_again():
     assert "SuccessorUnfit" in scene.drops["a-0"].why
     scene.step()
     assert (scene.bought, scene.codes("a-0")) == ({"a": 1}, [Code.BACKOFF])
+
+
+@pytest.mark.parametrize("small_on", ["a-0", "a-1"])
+def test_nor_is_one_that_only_some_of_them_fit_on(small_on):
+    scene = Rollout(pod("small-0", small_on, "100m"), pod("large-0", "a-1", "3")).busy("a", 2)
+    scene.step()
+    scene.arrive(cpu="2")
+    scene.step()
+    assert (scene.bought, "SuccessorUnfit" in scene.drops["a-1"].why) == ({"a": 1}, True)
+
+
+def test_a_pod_that_repels_only_itself_does_not_make_a_successor_unfit():
+    pods = pod("lone-0", "a-0", "3", affinity=apart(term("lone", ZONE))), pod("web-0", "a-1", "3")
+    scene = Rollout(*pods).busy("a", 2, looks={"labels": {ZONE: "east"}})
+    scene.step()
+    taken, _ = scene.arrive()
+    scene.items.append(pod("new-0", taken, "3"))
+    scene.step()
+    assert (scene.bought, scene.drops) == ({"a": 3}, {})
 
 
 def test_a_group_whose_successor_never_gets_its_gpus_backs_off():
