@@ -46,8 +46,15 @@ def find_due_nodes(context: PlanContext, statuses: NodeStatuses) -> DueNodes:
     if context.settings.replace_drifted_nodes:
         _find_born_drifted(result, context)
     under_replacement = {uid for replacement in replacements for uid in replacement.old_nodes}
+    were_in_line = set(context.previous.next_in_line)
     for name, node in context.nodes.items():
-        if not context.group_id(name) or statuses[name] is NodeStatus.DELETING:
+        if statuses[name] is NodeStatus.DELETING:
+            continue
+        if node.uid in were_in_line and may_seem_current(name, context):
+            result.next_in_line.add(name)
+            if node.uid in context.previous.noticed_at and not context.group_id(name):
+                result.noticed_at[node.uid] = context.previous.noticed_at[node.uid]
+        if not context.group_id(name):
             continue
         due = _interruption(node, result, context) or _request(name, context)
         # An unready node has a policy of its own, and so has one that is being removed without a successor.
@@ -63,6 +70,13 @@ def find_due_nodes(context: PlanContext, statuses: NodeStatuses) -> DueNodes:
         elif name in context.in_flight.followed and name in context.in_flight.forced and name not in result.successors:
             result.next_in_line.add(name)
     return result
+
+
+def may_seem_current(name: str, context: PlanContext) -> bool:
+    """Whether a failed read could hide that the node is due. The nodes of an unreadable group are in none."""
+    if group := context.group(name):
+        return bool(group.drift_error)
+    return any(each.unreadable for each in context.node_groups.by_id.values())
 
 
 def _nodes_of(order: Order, context: PlanContext) -> Iterator[str]:

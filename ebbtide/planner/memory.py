@@ -82,6 +82,8 @@ class Memory(Struct, kw_only=True):
     mismatches: dict[str, list[TemplateMismatch]] = field(default_factory=dict, name="misfits")
     # By node UID: when its interruption notice was first seen.
     noticed_at: dict[str, float] = {}
+    # UIDs of the nodes that were next in line, which they stay while their group can't be read.
+    next_in_line: list[str] = []
     # By group: when a successor was found to be drifted from its birth.
     born_drifted: dict[str, float] = {}
     rebalanced_at: float = 0.0

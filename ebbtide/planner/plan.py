@@ -119,6 +119,7 @@ def make_plan(
         passed_over=up.passed_over,
         mismatches=up.mismatches,
         noticed_at=due.noticed_at,
+        next_in_line=sorted(context.nodes[name].uid for name in due.next_in_line),
         born_drifted=due.born_drifted,
         rebalanced_at=rebalanced.last_round_at,
         rebalance_watches=rebalanced.watches,

@@ -18,12 +18,16 @@ class Arrivals:
     coming: list[str] = field(default_factory=list)
     # A scale-up that is still open may yet bring more, or fail.
     is_complete: bool = True
+    # False while a group that has added one can't be read, since its nodes are then in neither list.
+    is_known: bool = True
 
 
 def find_arrivals(replacement: OpenReplacement, context: PlanContext, statuses: NodeStatuses) -> Arrivals:
     found = Arrivals()
     for order in replacement.orders:
         nodes = {instance_key(node.provider_id): node for node in context.members.get(order.group, ())}
+        if order.instances and (group := context.node_groups.by_id.get(order.group)) and group.unreadable:
+            found.is_known = False
         found.coming += [order.group] * order.unlisted
         for node in map(nodes.get, sorted(order.instances)):
             if node and statuses[node.name] is NodeStatus.READY:

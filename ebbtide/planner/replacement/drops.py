@@ -1,7 +1,7 @@
 """Which old nodes leave their replacement without having been drained. They are planned afresh, if still due."""
 
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.due_nodes import DueNodes
+from ebbtide.planner.due_nodes import DueNodes, may_seem_current
 from ebbtide.planner.eviction_rules import node_opt_out
 from ebbtide.planner.inputs import OpenReplacement
 from ebbtide.planner.ranking import Rank, rank_of
@@ -38,7 +38,7 @@ def find_drops(
         elif stopped := due.stopped.get(verdict.node.name):
             drops[uid] = Drop(stopped.with_code, is_failure=True)
         elif verdict.due is None:
-            if not _is_unknown(verdict, context):
+            if not may_seem_current(verdict.node.name, context):
                 opt_out = node_opt_out(verdict.node)
                 drops[uid] = Drop(opt_out.with_code if opt_out else "it is no longer due for replacement")
         elif uid in lacks and not any(reason.code is Code.GROUP_RESIZING for reason in lacks[uid]):
@@ -51,12 +51,6 @@ def find_drops(
             why = f": {_joined(verdict.reasons)}" if verdict.reasons else ""
             drops[uid] = Drop(f"its drain did not start in time{why}", backs_off=True)
     return drops
-
-
-def _is_unknown(verdict: Verdict, context: PlanContext) -> bool:
-    """Whether it may only seem not to be due, after a failed read. The nodes of an unreadable group are in none."""
-    groups = context.node_groups.by_id
-    return bool(groups[verdict.group].drift_error) if verdict.group else any(g.unreadable for g in groups.values())
 
 
 def _lasts(reasons: list[Reason]) -> bool:

@@ -160,7 +160,8 @@ class _Planner:
         for group, zone in zip(arrivals.coming, cycle([each.verdict.node.zone for each in candidates] or [""])):
             room.expect(group, zone)
         members, unblocked, lacks = [], [], {}
-        can_buy = arrivals.is_complete and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
+        has_arrived = arrivals.is_complete and arrivals.is_known
+        can_buy = has_arrived and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
         # The room that is reserved for evicted pods is a guess, and must not buy a node.
         is_settled = not self._reserved.evicting and not self._reserved.replacement_pods
         if can_buy:
@@ -176,7 +177,7 @@ class _Planner:
         for candidate in filter(self._is_free_to_go, candidates):
             verdict, is_inevitable = candidate.verdict, candidate.policy.is_inevitable
             may_buy = can_buy and (is_settled or is_inevitable) and not candidate.waits
-            keeps_part = _has_deadline(candidate) or not arrivals.is_complete
+            keeps_part = _has_deadline(candidate) or not has_arrived
             if found := self._find(candidate, room, may_buy=may_buy, keeps_part=keeps_part):
                 members.append(candidate)
                 if not found.lack and not found.needs_successor:

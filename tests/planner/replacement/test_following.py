@@ -196,6 +196,31 @@ def test_a_failed_read_of_the_group_drops_nothing():
     assert (scene.under_replacement, scene.started) == (["a-0"], [])
 
 
+@pytest.mark.parametrize("failure", [{"unreadable": "throttled", "instances": {}}, {"drift_error": "throttled"}])
+def test_a_failed_read_does_not_turn_a_node_that_is_next_in_line_into_room(failure):
+    scene = Rollout(max_node_age=0.0, replace_drifted_nodes=True).busy("a", 1, "1").busy("b", 1, "1")
+    scene.drift("a-0", "b-0")
+    scene.plan()
+    scene.list_instance("b-0", InstanceState.RUNNING)
+    scene.change("b", **failure)
+    for _ in range(2):
+        scene.step()
+    assert (scene.moves("a-0"), scene.verdict("b-0").next_in_line) == ({"a0-0": "a (ordered node 1)"}, True)
+    scene.change("b", unreadable="", drift_error="")
+    scene.list_instance("b-0", InstanceState.RUNNING)
+    scene.step()
+    assert not scene.verdict("b-0").next_in_line
+
+
+def test_a_failed_read_of_a_starting_successors_group_buys_no_other():
+    scene = Rollout().busy("a", 1, "3", max_size=1).busy("b", 0)
+    scene.step()
+    scene.arrive(labels={"k8s.amazonaws.com/accelerator": "t4"})
+    scene.busy("c", 0).change("b", unreadable="throttled", instances={})
+    scene.step()
+    assert (scene.bought, scene.under_replacement) == ({"b": 1}, ["a-0"])
+
+
 def drifted():
     scene = Rollout(max_node_age=0.0, replace_drifted_nodes=True, max_replacement_parallelism=1).busy("a", 3, "3")
     scene.drift("a-0", "a-1")

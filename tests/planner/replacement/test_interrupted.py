@@ -156,3 +156,14 @@ def test_a_group_that_cannot_shrink_gets_no_more_successors_than_the_pods_need()
     scene.arrive()
     scene.step()
     assert (scene.bought, scene.started) == ({"a": 1}, ["a-0"])
+
+
+def test_a_failed_read_of_its_group_does_not_restart_the_notice():
+    scene = interrupted()
+    scene.step()
+    deadline, group = scene.verdict("a-0").due.deadline, scene.groups["a"]
+    scene.change("a", unreadable="throttled", instances={})
+    scene.step(after=60)
+    scene.groups["a"] = group
+    scene.step()
+    assert scene.verdict("a-0").due.deadline == deadline
