@@ -76,7 +76,7 @@ def find_candidates(
         verdict = result.verdicts[name] = Verdict(node=pods.node, group=context.group_id(name))
         verdict.due, verdict.next_in_line = due.by_name.get(name), name in due.next_in_line
         verdict.utilization, resource, threshold = utilization(pods, context.pods_on[name], context)
-        if statuses[name] in _NOT_IN_SERVICE:
+        if statuses[name] in _NOT_IN_SERVICE and not _only_seems_to_start(verdict, statuses[name], pods):
             verdict.reasons.append(_NOT_IN_SERVICE[statuses[name]])
             continue
         if name in due.successors:
@@ -113,6 +113,12 @@ def find_candidates(
     result.candidates = _in_order(result.candidates, statuses, context)
     result.to_replace.sort(key=lambda each: (each.policy.order, each.verdict.node.created, each.name))
     return result
+
+
+def _only_seems_to_start(verdict: Verdict, status: NodeStatus, pods: NodePods) -> bool:
+    """A young node that the cloud is shutting down is not ready either, and its pods need room."""
+    is_interrupted = verdict.due is not None and POLICIES[verdict.due.reason].is_inevitable
+    return is_interrupted and status is NodeStatus.STARTING and bool(pods.reschedulable or pods.jobs)
 
 
 def _forced(name: str, context: PlanContext) -> DisruptionReason | None:

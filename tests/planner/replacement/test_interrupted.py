@@ -167,3 +167,14 @@ def test_a_failed_read_of_its_group_does_not_restart_the_notice():
     scene.groups["a"] = group
     scene.step()
     assert scene.verdict("a-0").due.deadline == deadline
+
+
+@pytest.mark.parametrize(("removed", "bought"), [([], {"a": 1}), (["a0-0"], {})])
+def test_a_young_node_that_is_not_ready_gets_a_successor_if_it_has_pods(removed, bought):
+    scene = interrupted()
+    scene.remove(*removed)
+    scene.register("a-0", ready=False, taints=SPOT)
+    scene.step()
+    scene.arrive()
+    scene.step()
+    assert (scene.bought, scene.started) == (bought, ["a-0"] if bought else [])
