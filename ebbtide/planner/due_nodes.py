@@ -13,7 +13,7 @@ from ebbtide.planner.interruptions import notice_of
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.results import PhaseResult
-from ebbtide.providers.base import instance_key
+from ebbtide.providers.base import InstanceState, instance_key
 from ebbtide.settings.spellings import format_duration
 from ebbtide.windows import stamp
 
@@ -96,8 +96,7 @@ def _find_born_drifted(result: DueNodes, context: PlanContext) -> None:
     groups, now = context.node_groups.by_id, context.now
     for group, at in context.previous.born_drifted.items():
         newer = (node for node in context.members.get(group, ()) if node.created > at)
-        is_known = group in groups and not groups[group].drift_error
-        is_mended = is_known and any(not _drift_of(node, context) for node in newer)
+        is_mended = any(_is_known_to_be_current(node, context) for node in newer)
         if not is_mended and now < at + context.settings.node_group_backoff_reset_timeout:
             result.born_drifted[group] = at
     for order in (order for replacement in context.in_flight.replacements for order in replacement.orders):
@@ -106,6 +105,13 @@ def _find_born_drifted(result: DueNodes, context: PlanContext) -> None:
             result.born_drifted.setdefault(order.group, now)
     for group in result.born_drifted:
         result.warnings.append(f"drifted nodes of group {group} are not replaced, since a successor was born drifted")
+
+
+def _is_known_to_be_current(node: Node, context: PlanContext) -> bool:
+    """Only a running instance shows its drift, so a drifted successor would look current while it is deleted."""
+    group = context.group(node.name)
+    instance = group.find(node.provider_id) if group and not group.drift_error else None
+    return instance is not None and instance.state is InstanceState.RUNNING and not instance.drift
 
 
 def _interruption(node: Node, result: DueNodes, context: PlanContext) -> Due | None:

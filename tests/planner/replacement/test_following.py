@@ -263,6 +263,18 @@ def test_a_new_node_that_is_known_to_be_current_lifts_the_stop(error, goes_on):
     assert bool(scene.open) == goes_on
 
 
+@pytest.mark.parametrize("state", [InstanceState.CREATING, InstanceState.DELETING])
+def test_an_instance_that_is_not_running_shows_no_drift_and_does_not_lift_the_stop(state):
+    scene = drifted()
+    scene.drift(*scene.arrive())
+    scene.step()
+    scene.now += 60
+    scene.deliver("a-9")
+    scene.list_instance("a-9", state)
+    assert "born drifted" in scene.step().warnings[0]
+    assert scene.open == {}
+
+
 LOADS = st.lists(st.sampled_from(["200m", "700m", "1", "1300m", "2"]), max_size=2)
 
 
