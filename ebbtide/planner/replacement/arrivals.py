@@ -21,6 +21,11 @@ class Arrivals:
     # False while a group that has added one can't be read, since its nodes are then in neither list.
     is_known: bool = True
 
+    @property
+    def is_final(self) -> bool:
+        """Whether room that is lacking now would stay so without a further order."""
+        return self.is_complete and self.is_known
+
 
 def find_arrivals(replacement: OpenReplacement, context: PlanContext, statuses: NodeStatuses) -> Arrivals:
     found = Arrivals()

@@ -21,7 +21,7 @@ from ebbtide.planner.replacement.arrivals import Arrivals, find_arrivals
 from ebbtide.planner.replacement.drops import MOST_ATTEMPTS, find_drops
 from ebbtide.planner.replacement.room import Found, Room, pods_needing_room
 from ebbtide.planner.replacement.supply import Supply
-from ebbtide.planner.replacement.unfit import find_unfit
+from ebbtide.planner.replacement.unfit import Unfit, find_unfit
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import PhaseResult, ReplacementPlan
 from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
@@ -160,24 +160,16 @@ class _Planner:
         for group, zone in zip(arrivals.coming, cycle([each.verdict.node.zone for each in candidates] or [""])):
             room.expect(group, zone)
         members, unblocked, lacks = [], [], {}
-        has_arrived = arrivals.is_complete and arrivals.is_known
-        can_buy = has_arrived and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
+        can_buy = arrivals.is_final and replacement.attempts < MOST_ATTEMPTS and not self._is_paused
         # The room that is reserved for evicted pods is a guess, and must not buy a node.
         is_settled = not self._reserved.evicting and not self._reserved.replacement_pods
         if can_buy:
-            own = [node for node in arrivals.ready if node.name in self._due.successors]
-            pods = [
-                pod
-                for each in candidates
-                if not each.verdict.reasons
-                for pod in pods_needing_room(each, self._simulation)
-            ]
-            unfit = find_unfit(own, pods, self._staying, self._context, self._supply, self._simulation)
+            unfit = self._unfit(arrivals, candidates)
             room.barred, plan.failed_groups = room.barred | unfit.barred, unfit.failed
         for candidate in filter(self._is_free_to_go, candidates):
             verdict, is_inevitable = candidate.verdict, candidate.policy.is_inevitable
             may_buy = can_buy and (is_settled or is_inevitable) and not candidate.waits
-            keeps_part = _has_deadline(candidate) or not has_arrived
+            keeps_part = _has_deadline(candidate) or not arrivals.is_final
             if found := self._find(candidate, room, may_buy=may_buy, keeps_part=keeps_part):
                 members.append(candidate)
                 if not found.lack and not found.needs_successor:
@@ -238,8 +230,7 @@ class _Planner:
         if why := self._reserved.cancellations.get(verdict.node.uid):
             verdict.reasons.append(Reason(Code.ROLLING_BACK, why))
         if candidate.policy.is_inevitable:
-            known = set(map(id, verdict.staying))
-            verdict.staying += [pod for pod in pods if id(pod) not in known and self._simulation.unmodelled(pod)]
+            verdict.staying += filter(self._simulation.unmodelled, candidate.evicted_among(pods))
         else:
             held = self._minimums.holds(verdict.node)
             verdict.reasons += [*self._mover.unmodelled(pods), *self._permanent.objections(pods), *held]
@@ -265,11 +256,15 @@ class _Planner:
             room.add_slack(members, self._certain)
             self.result.kept += [(name, _holds_room_for([each.name for each in members])) for name in room.slack]
 
+    def _unfit(self, arrivals: Arrivals, candidates: list[Candidate]) -> Unfit:
+        own = [node for node in arrivals.ready if node.name in self._due.successors]
+        going = (each for each in candidates if not each.verdict.reasons)
+        pods = [pod for each in going for pod in pods_needing_room(each, self._simulation)]
+        return find_unfit(own, pods, self._staying, self._context, self._supply, self._simulation)
+
     def _is_out_of_time(self, candidate: Candidate) -> bool:
         """Whether an interrupted node has to drain now, with or without room, if its pods are to stop in time."""
-        verdict = candidate.verdict
-        staying = set(map(id, verdict.staying))
-        pods = [pod for pod in candidate.reschedulable if id(pod) not in staying]
+        verdict, pods = candidate.verdict, candidate.evicted_among(candidate.reschedulable)
         if verdict.due is None or verdict.due.deadline is None or not pods:
             return False
         at = last_eviction_time(verdict.due.deadline, pods, self._context.settings)

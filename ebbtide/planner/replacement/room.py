@@ -76,13 +76,7 @@ class Room:
     def find(self, candidate: Candidate, *, may_buy: bool, keeps_part: bool) -> Found:
         """If there is a lack, everything is undone, unless `keeps_part`."""
         node, group, start = candidate.verdict.node, candidate.verdict.group, self._mark()
-        lacking = self._minimums.lacking(node)
-        can_gain = may_buy and not self._minimums.holds(node)
-        while can_gain and self._gain[group] < lacking and not self._objection(group):
-            self._take(self._supply.add(group, node.zone))
-        if self._gain[group] < lacking and candidate.policy.is_inevitable and _evictions(candidate, []):
-            # Its pods still get their warning. The worker will refuse the deletion, and leave that to the cloud.
-            lacking = 0
+        lacking = self._cover_minimum(candidate, may_buy=may_buy)
         lack = list(self._minimums.objections(node)) if self._gain[group] < lacking else []
         moves = self._place(candidate, may_buy=may_buy and (keeps_part or not lack))
         added = self.successors[start.successors :]
@@ -91,8 +85,7 @@ class Room:
             what = "adds a successor as soon as the cloud has answered its last increase"
             return Found(_evictions(candidate, []), [about_group(busy, Code.GROUP_RESIZING, what)])
 
-        staying = set(map(id, candidate.verdict.staying))
-        moves.unplaced = [pod for pod in moves.unplaced if id(pod) not in staying]
+        moves.unplaced = candidate.evicted_among(moves.unplaced)
         lack += islice(self._mover.why_not(moves, node.name, self._among), _MOST_PODS_EXPLAINED)
         if lack and may_buy and (objection := self._objection(group)):
             lack = [objection, *lack, *(each for each in self._supply.backoffs if each != objection)]
@@ -136,6 +129,17 @@ class Room:
             if len(stranded) >= len(before):
                 self._undo(mark)
                 return
+
+    def _cover_minimum(self, candidate: Candidate, *, may_buy: bool) -> int:
+        """Returns how many nodes its group has to gain before the node can go, having added those that it could."""
+        node, group = candidate.verdict.node, candidate.verdict.group
+        lacking, can_gain = self._minimums.lacking(node), may_buy and not self._minimums.holds(node)
+        while can_gain and self._gain[group] < lacking and not self._objection(group):
+            self._take(self._supply.add(group, node.zone))
+        if self._gain[group] < lacking and candidate.policy.is_inevitable and _evictions(candidate, []):
+            # Its pods still get their warning. The worker will refuse the deletion, and leave that to the cloud.
+            return 0
+        return lacking
 
     def _place(self, candidate: Candidate, *, may_buy: bool) -> Moves:
         """Tries the node's own group first, since that is the machine that its owner chose for these pods."""
@@ -214,5 +218,5 @@ def pods_needing_room(candidate: Candidate, simulation: Simulation) -> list[Pod]
 
 
 def _evictions(candidate: Candidate, placed: list[tuple[Pod, str]]) -> list[tuple[Pod, str]]:
-    destinations, staying = {id(pod): name for pod, name in placed}, set(map(id, candidate.verdict.staying))
-    return [(pod, destinations.get(id(pod), "")) for pod in candidate.reschedulable if id(pod) not in staying]
+    destinations = {id(pod): name for pod, name in placed}
+    return [(pod, destinations.get(id(pod), "")) for pod in candidate.evicted_among(candidate.reschedulable)]

@@ -48,6 +48,11 @@ class Candidate:
     def reschedulable(self) -> list[Pod]:
         return self.pods.reschedulable
 
+    def evicted_among(self, pods: list[Pod]) -> list[Pod]:
+        """Without those that stay on an interrupted node to the end."""
+        staying = set(map(id, self.verdict.staying))
+        return [pod for pod in pods if id(pod) not in staying]
+
 
 @dataclass
 class Eligibility(PhaseResult):
