@@ -36,7 +36,7 @@ def destination_order(
     """The order in which nodes are given pods.
 
     Those that stay anyway, those that the last plan kept, the other candidates, successors, and last those that are
-    next in line for replacement. Successors had that place when they were ordered, and in another the pods might not fit.
+    next in line for replacement. Successors had that place when ordered, and in another the pods might not fit.
     """
     minimums = Minimums(context, statuses)
     removable = [c.verdict.node for c in reversed(candidates) if not c.verdict.reasons]
