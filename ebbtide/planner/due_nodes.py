@@ -19,6 +19,8 @@ from ebbtide.windows import stamp
 
 # A node that outlives its notice's deadline by this much shows that the deadline was wrong.
 _STALE_NOTICE_SECONDS = 300.0
+# A notice that is first seen this soon after its node registered came with the node, unless it has a deadline.
+_BIRTH_SECONDS = 60.0
 # The last part of its age in which a node may be next in line, at most.
 _LAST_SHARE_OF_AGE = 0.25
 
@@ -36,6 +38,7 @@ class DueNodes(PhaseResult):
     stopped: dict[str, Reason] = field(default_factory=dict)
     noticed_at: dict[str, float] = field(default_factory=dict)
     born_drifted: dict[str, float] = field(default_factory=dict)
+    born_with_notice: list[str] = field(default_factory=list)
 
 
 def find_due_nodes(context: PlanContext, statuses: NodeStatuses) -> DueNodes:
@@ -82,13 +85,17 @@ def may_seem_current(name: str, context: PlanContext) -> bool:
 def _nodes_of(order: Order, context: PlanContext) -> Iterator[str]:
     """A node can register before a loop has attributed its instance, and would then pass for an unneeded one."""
     for node in context.members.get(order.group, ()):
-        key = instance_key(node.provider_id)
-        if order.instances_before is None:
-            is_new = node.created >= context.previous.planned_at - CLOCK_SLACK_SECONDS
-        else:
-            is_new = key not in order.instances_before
-        if key in order.instances or (order.unlisted and is_new):
+        # The call may have been made since the order was read.
+        is_uncalled = order.unlisted and order.instances_before is None
+        is_new = node.created >= context.previous.planned_at - CLOCK_SLACK_SECONDS
+        if _is_from(order, node, context) or (is_uncalled and is_new):
             yield node.name
+
+
+def _is_from(order: Order, node: Node, context: PlanContext) -> bool:
+    key, before = instance_key(node.provider_id), order.instances_before
+    is_unattributed = bool(order.unlisted) and before is not None and key not in before
+    return key in order.instances or (is_unattributed and context.group_id(node.name) == order.group)
 
 
 def _find_born_drifted(result: DueNodes, context: PlanContext) -> None:
@@ -117,6 +124,13 @@ def _is_known_to_be_current(node: Node, context: PlanContext) -> bool:
 def _interruption(node: Node, result: DueNodes, context: PlanContext) -> Due | None:
     first_seen = min(context.previous.noticed_at.get(node.uid, context.now), context.now)
     if (notice := notice_of(node, context.settings, first_seen)) is None:
+        return None
+    # If new nodes are born with it, each successor would be replaced in turn.
+    orders = (order for replacement in context.in_flight.replacements for order in replacement.orders)
+    is_newborn = first_seen <= node.created + _BIRTH_SECONDS and any(_is_from(order, node, context) for order in orders)
+    if notice.deadline is None and (is_newborn or node.uid in context.previous.born_with_notice):
+        result.born_with_notice.append(node.uid)
+        result.warnings.append(f"successor {node.name} was born with {notice.what}, which is not taken for a notice")
         return None
     result.noticed_at[node.uid] = first_seen
     if notice.deadline is None or context.now > notice.deadline + _STALE_NOTICE_SECONDS:

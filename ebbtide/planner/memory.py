@@ -86,6 +86,8 @@ class Memory(Struct, kw_only=True):
     next_in_line: list[str] = []
     # By group: when a successor was found to be drifted from its birth.
     born_drifted: dict[str, float] = {}
+    # UIDs of the successors that have had a notice from their birth.
+    born_with_notice: list[str] = []
     rebalanced_at: float = 0.0
     # By controller, such as "ReplicaSet shop/web-5d9f".
     rebalance_watches: dict[str, RebalanceWatch] = field(default_factory=dict, name="shed_watches")

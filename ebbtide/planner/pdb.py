@@ -94,4 +94,4 @@ class PdbTracker:
 
     def _is_recovering(self, pdb: Pdb) -> bool:
         evicted = len(self._evicted_at[pdb.key])
-        return evicted > 0 and pdb.healthy + evicted > pdb.desired
+        return evicted > 0 and min(pdb.healthy + evicted, pdb.expected) > pdb.desired

@@ -121,6 +121,7 @@ def make_plan(
         noticed_at=due.noticed_at,
         next_in_line=sorted(context.nodes[name].uid for name in due.next_in_line),
         born_drifted=due.born_drifted,
+        born_with_notice=due.born_with_notice,
         rebalanced_at=rebalanced.last_round_at,
         rebalance_watches=rebalanced.watches,
     )

@@ -162,6 +162,8 @@ class Reconciler:
         settled_before = self._group_reader.fresh_at - self._provider.settle_seconds
         failed = track_scale_ups.follow(tx, inputs.provisioning, node_groups, nodes, settings, settled_before)
         track_scale_ups.record_working(tx, inputs.newly_working)
+        # Before the replacements, whose scale-ups are planned on top of these. A group's are sent in the order stored.
+        growing = store_plan.store_scale_ups(tx, plan)
         replacing = store_replacements.store(tx, plan, settings)
         started = store_plan.store_actions(tx, plan, node_groups, inputs.in_flight, settings)
         store_plan.forget_backoffs(tx, inputs.in_flight, node_groups, nodes)
@@ -169,4 +171,4 @@ class Reconciler:
             self._inherited &= {node.uid for node in nodes if sync_taints.has_foreign_taint(node)}
         untaint_after = self._provider.call_seconds + self._provider.settle_seconds
         sync_taints.sync(tx, plan, node_groups, settings, self._inherited, untaint_after)
-        return failed or replacing or started or resumed
+        return failed or growing or replacing or started or resumed

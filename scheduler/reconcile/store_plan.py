@@ -38,6 +38,14 @@ def store_groups(tx: Transaction, groups: NodeGroups, nodes: Sequence[Node]) -> 
             row.gpu_resource, row.gpu_name = gpu_resource(node, groups), node.labels.get(groups.gpu_label, "")
 
 
+def store_scale_ups(tx: Transaction, plan: Plan) -> bool:
+    """Returns whether there were any."""
+    wanted = () if tx.installation.scale_up_paused else plan.scale_ups
+    due = [each for each in wanted if tx.now >= (tx.group(each.group).backoff_until or 0)]
+    dispatch.enqueue(tx, [scale_ups.begin(tx, scale_up, dry_run=False) for scale_up in due])
+    return bool(due)
+
+
 def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: InFlight, settings: Settings) -> bool:
     """Returns whether it set anything in motion. The switches are read again, since planning takes time."""
     open_rows = {row.node_uid: row for row in deletions.outlines(tx)}
@@ -48,9 +56,6 @@ def store_actions(tx: Transaction, plan: Plan, groups: NodeGroups, in_flight: In
         if (outline := open_rows.get(uid)) and outline.state in CANCELLABLE:
             rows.append(row := tx.session.get_one(Deletion, outline.id))
             deletions.cancel(tx, row, why)
-    if not tx.installation.scale_up_paused:
-        due = [each for each in plan.scale_ups if tx.now >= (tx.group(each.group).backoff_until or 0)]
-        rows += [scale_ups.begin(tx, scale_up, dry_run=False) for scale_up in due]
     if not tx.installation.paused:
         asked = node_requests.by_node(requests, (each.node for each in plan.start))
         # One that waited for its Jobs may have been cancelled while the plan was made.

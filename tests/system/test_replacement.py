@@ -2,7 +2,7 @@
 
 from ebbtide.cluster import keys
 from sandbox.cloud import Launch
-from sandbox.faults import INCREASE
+from sandbox.faults import INCREASE, Fault
 from sandbox.manifests import pod_spec
 from tests.system.scenes import WHOLE_NODE, asked, await_clean_end, await_running
 
@@ -47,6 +47,18 @@ def test_crashes_buy_nothing_twice_and_lose_no_successor(world, installation, da
     assert await_end(world, installation) == [{"state": "replaced", "attempts": 1}]
     assert (asked(world, "a"), list(world.nodes)) == ([1], [successor])
     assert installation.query("SELECT grown_at FROM node_groups") == [{"grown_at": None}]
+
+
+def test_a_successor_is_ordered_right_after_an_increase_for_pending_pods(world, installation):
+    old = full_node(world)
+    world.app("new", 1, pod_spec(WHOLE_NODE))
+    world.until(world.pending, "a pending pod")
+    world.cloud.faults.spoil(INCREASE, Fault.THROTTLE)
+    installation.run(**NOTICE)
+
+    await_clean_end(world, installation, [old])
+    rows = installation.query("SELECT size_before, replacement_id, state FROM scale_ups ORDER BY called_at")
+    assert [tuple(row.values()) for row in rows] == [(1, None, "fulfilled"), (2, 1, "fulfilled")]
 
 
 def test_if_the_successor_does_not_come_another_group_is_tried(world, installation):

@@ -39,7 +39,7 @@ def delete(runtime: Runtime, group_id: str) -> None:
     most = runtime.provider(settings).max_batch if settings.node_deletion_batcher_interval > 0 else 1
 
     def choose(tx: Transaction) -> Sequence[Deletion]:
-        if group_lock.scale_up_is_first(tx, group_id):
+        if group_lock.next_scale_up(tx, group_id):
             journal.add(Kind.WAIT, detail="the group's scale-up, which goes first")
             return []
         return group_lock.queued(tx, group_id, most)

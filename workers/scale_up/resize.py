@@ -19,7 +19,7 @@ from models.journal import Kind
 from models.states import ScaleUpState
 from models.tables import ScaleUp
 from workers import throttling
-from workers.engine import dispatch
+from workers.engine import dispatch, group_lock
 from workers.engine.claims import Claim, NotSent, name_of
 from workers.engine.queues import Task
 from workers.engine.send_guard import SEND_SECONDS, SendGuard
@@ -44,6 +44,8 @@ def resize(claim: Claim[ScaleUp]) -> None:
             claim.then(row, _move(ScaleUpState.ABORTED, "growth was paused"))
         elif row.deadline_at is not None and claim.at > row.deadline_at:
             claim.then(row, _move(ScaleUpState.ABORTED, "the plan went stale"))
+        elif row.replacement_id and _is_behind_another(claim, row):
+            claim.then(row, await_last_change(claim))
         else:
             _raise_size(claim, row, claim.provider.read(claim.group_id))
 
@@ -79,6 +81,12 @@ def may_be_behind(tx: Transaction, claim: Claim[ScaleUp], group: Group, expected
 
 def _is_unanswered(row: ScaleUp) -> bool:
     return row.state is ScaleUpState.CALLING and row.called_at is not None
+
+
+def _is_behind_another(claim: Claim[ScaleUp], row: ScaleUp) -> bool:
+    with claim.runtime.database.read() as tx:
+        first = group_lock.next_scale_up(tx, claim.group_id)
+    return first is not None and first.id != row.id
 
 
 def _raise_size(claim: Claim[ScaleUp], row: ScaleUp, group: Group) -> None:

@@ -47,7 +47,8 @@ def find_drops(
             drops[uid] = Drop(_joined(lacks[uid]), is_failure=True, backs_off=backs_off)
         elif not plan.awaits_successors and not verdict.unneeded and uid not in lacks and _lasts(verdict.reasons):
             drops[uid] = Drop(_joined(verdict.reasons))
-        if uid not in drops and verdict and is_overdue and not context.in_flight.paused:
+        # The backoff could outlast an interrupted node.
+        if uid not in drops and verdict and is_overdue and not context.in_flight.paused and uid not in due.noticed_at:
             why = f": {_joined(verdict.reasons)}" if verdict.reasons else ""
             drops[uid] = Drop(f"its drain did not start in time{why}", backs_off=True)
     return drops

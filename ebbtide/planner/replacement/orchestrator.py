@@ -239,8 +239,7 @@ class _Planner:
     def _find(self, candidate: Candidate, room: Room, *, may_buy: bool, keeps_part: bool) -> Found | None:
         """None if the node has to stay. Either way, its verdict says what it lacks."""
         verdict, found = candidate.verdict, room.find(candidate, may_buy=may_buy, keeps_part=keeps_part)
-        is_resizing = any(reason.code is Code.GROUP_RESIZING for reason in found.lack[:1])
-        if found.lack and (not keeps_part or (is_resizing and not self._is_out_of_time(candidate))):
+        if found.lack and not keeps_part:
             verdict.reasons += found.lack
             return None
         self._permanent.add(candidate.reschedulable)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.reasons import Code, Reason, about_group
+from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.replacement.supply import Supply
 from ebbtide.planner.results import Successor
 from ebbtide.planner.scale_down.candidates import Candidate
@@ -79,15 +79,11 @@ class Room:
         lacking = self._cover_minimum(candidate, may_buy=may_buy)
         lack = list(self._minimums.objections(node)) if self._gain[group] < lacking else []
         moves = self._place(candidate, may_buy=may_buy and (keeps_part or not lack))
-        added = self.successors[start.successors :]
-        if busy := next((each.group for each in added if self._supply.is_resizing(each.group)), None):
-            self._undo(start)
-            what = "adds a successor as soon as the cloud has answered its last increase"
-            return Found(_evictions(candidate, []), [about_group(busy, Code.GROUP_RESIZING, what)])
-
         moves.unplaced = candidate.evicted_among(moves.unplaced)
         lack += islice(self._mover.why_not(moves, node.name, self._among), _MOST_PODS_EXPLAINED)
         if lack and may_buy and (objection := self._objection(group)):
+            # A backoff passes, and would otherwise be ranked behind a lack of room that nobody need act on.
+            lack = [] if objection.code is Code.GROUP_BACKOFF else lack
             lack = [objection, *lack, *(each for each in self._supply.backoffs if each != objection)]
         if lack and not keeps_part:
             self._undo(start)
@@ -182,7 +178,7 @@ class Room:
 
     def _add_first(self, groups: Iterable[str]) -> str | None:
         for group in groups:
-            if not self._objection(group) and not self._supply.is_resizing(group):
+            if not self._objection(group):
                 self._take(successor := self._supply.add(group))
                 return successor.name
         return None

@@ -35,8 +35,6 @@ class Supply:
         """`others` are this plan's scale-ups for pending pods."""
         self._context, self._health, self._upcoming, self._simulation = context, health, upcoming, simulation
         self._others = others
-        # A scale-up is given up if its group's size changes under it, so a group has one at a time.
-        self._resizing = set() if context.preview else {*context.in_flight.resizing, *(each.group for each in others)}
         self._ordered: Counter[str] = Counter()
         self._hopeless: set[Hashable] = set()
 
@@ -65,9 +63,6 @@ class Supply:
         if group not in self._upcoming.templates:
             return about_group(group, Code.NO_TEMPLATE, "has no node to copy, and the cloud gives no template for it")
         return None
-
-    def is_resizing(self, group: str) -> bool:
-        return group in self._resizing
 
     def template_resources(self, group: str) -> dict[str, int]:
         template = self._upcoming.templates.get(group)
@@ -116,9 +111,8 @@ class Supply:
         return list(new.nodes.values())
 
     def order(self, successors: list[Successor], why: str) -> list[ScaleUpPlan]:
+        """Each starts from the size that the group's earlier scale-ups will leave, and is sent after those."""
         counts = Counter(each.group for each in successors if not each.is_ordered)
-        if not self._context.preview:
-            self._resizing.update(counts)
         return [ScaleUpPlan(group, n, self.limits.size(group) - n, [], why) for group, n in sorted(counts.items())]
 
     def _copy(self, group: str, name: str, zone: str, *, is_ordered: bool) -> Successor:

@@ -94,7 +94,7 @@ def test_after_a_failed_scale_up_another_group_is_tried_and_after_the_last_the_n
     scene.step()
     assert (scene.open, scene.drops["a-0"].is_failure, scene.started) == ({}, True, [])
     assert scene.step().replacements == []
-    assert scene.codes("a-0") == [Code.NO_PLACE, Code.GROUP_BACKOFF, Code.GROUP_BACKOFF]
+    assert scene.codes("a-0") == [Code.GROUP_BACKOFF, Code.GROUP_BACKOFF]
     scene.step(after=300)
     assert scene.bought == {"a": 2, "b": 1}
 

@@ -1,9 +1,11 @@
 """What an interruption notice overrides, and what it does not."""
 
+import dataclasses
+
 import pytest
 
 from ebbtide.planner.disruption import DisruptionReason
-from ebbtide.planner.inputs import Backoff, DeletionStage, GroupHistory, OpenDeletion
+from ebbtide.planner.inputs import Backoff, DeletionStage, GroupHistory, OpenDeletion, Order
 from ebbtide.planner.reasons import Code
 from tests.planner.manifests import NOW, annotated, haven, pdb, pod
 from tests.planner.replacement.rollout import MAINTENANCE, SPOT, Rollout
@@ -178,3 +180,29 @@ def test_a_young_node_that_is_not_ready_gets_a_successor_if_it_has_pods(removed,
     scene.arrive()
     scene.step()
     assert (scene.bought, scene.started) == (bought, ["a-0"] if bought else [])
+
+
+def test_a_notice_that_successors_are_born_with_replaces_none_of_them():
+    scene = interrupted(haven(), notice=MAINTENANCE, bounds={"min_size": 1})
+    for _ in range(6):
+        scene.step()
+        scene.drain()
+        scene.arrive(taints=MAINTENANCE)
+    assert (scene.bought, scene.open) == ({"a": 1}, {})
+    assert "was born with the taint" in scene.last.warnings[0]
+
+
+def test_it_is_not_dropped_for_being_overdue():
+    scene = interrupted(haven(), notice=MAINTENANCE)
+    scene.step()
+    scene.step(after=1000)
+    assert (scene.drops, scene.started) == ({}, ["a-0"])
+
+
+def test_a_young_node_is_not_taken_for_the_successor_of_an_order_that_has_not_been_sent():
+    scene = interrupted(notice=MAINTENANCE)
+    scene.make_young("a-0")
+    scene.step()
+    scene.open[1] = dataclasses.replace(scene.open[1], orders=(Order("a", unlisted=1),))
+    scene.step()
+    assert (scene.under_replacement, scene.last.warnings) == (["a-0"], [])

@@ -3,9 +3,9 @@
 import pytest
 
 from ebbtide.planner.disruption import DisruptionReason
-from ebbtide.planner.inputs import DeletionStage, GroupHistory, OpenDeletion
+from ebbtide.planner.inputs import DeletionStage, EvictedPod, GroupHistory, OpenDeletion
 from ebbtide.planner.reasons import Code
-from tests.planner.manifests import DAY, NOW, ZONE, ago, annotated, haven, pdb, pod, spread
+from tests.planner.manifests import DAY, NOW, ZONE, ago, annotated, haven, pdb, pod, snapshot_of, spread
 from tests.planner.replacement.rollout import HOUR, Rollout
 from tests.planner.scene import only, waiting
 
@@ -157,11 +157,13 @@ def test_pending_pods_come_first_at_the_maximum():
     assert ([each.delta for each in plan.scale_ups], plan.replacements) == ([1], [])
 
 
-@pytest.mark.parametrize(("items", "resizing"), [(waiting("new", 1, **only("a")), ()), ([], {"a"})])
-def test_a_group_that_is_resizing_is_waited_for(items, resizing):
-    scene = Rollout(*items).busy("a", 1, "3").busy("b", 0)
-    assert scene.step(resizing=frozenset(resizing)).replacements == []
-    assert scene.codes("a-0") == [Code.GROUP_RESIZING]
+@pytest.mark.parametrize(
+    ("items", "in_flight"),
+    [(waiting("new", 1, **only("a")), {}), ([], {"resizing": frozenset("a"), "promised": {"a": 2}})],
+)
+def test_a_successor_is_ordered_on_top_of_an_increase_that_has_no_answer_yet(items, in_flight):
+    (replacement,) = Rollout(*items).busy("a", 1, "3").busy("b", 0).plan(**in_flight).replacements
+    assert [(each.group, each.size_before, each.delta) for each in replacement.scale_ups] == [("a", 2, 1)]
 
 
 def test_a_cooldown_holds_no_replacement():
@@ -201,3 +203,10 @@ def test_only_a_request_to_replace_gets_a_successor():
     scene = Rollout(max_node_age=0.0).busy("a", 2, "3")
     scene.step(forced=dict.fromkeys(("a-0", "a-1"), DisruptionReason.REQUESTED), to_replace=frozenset({"a-1"}))
     assert (scene.codes("a-0"), scene.under_replacement) == ([Code.NO_PLACE], ["a-1"])
+
+
+def test_earlier_evictions_do_not_make_a_pdb_that_never_allows_any_look_like_refilling():
+    scene = Rollout(pdb("a0", "a0", 0)).busy("a", 1, "3")
+    (running,) = snapshot_of([scene.item("a0-0")]).pods
+    scene.step(evicted=[EvictedPod("gone", "a0-9", "a-9", running.shape, NOW - 100)])
+    assert (scene.bought, scene.codes("a-0")) == ({}, [Code.PDB])
