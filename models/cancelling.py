@@ -56,7 +56,7 @@ def cancel_set(tx: Transaction, by: Signature, nodes: Selection) -> OperatorActi
 
 def carry_out(tx: Transaction, request: OperatorAction, names: Collection[str], *, has_withdrawn: bool = False) -> None:
     """Settles a `cancel-set`, and records each node's outcome as a member. Idle nodes get one only if named."""
-    by, are_named = Signature(request.actor, request.reason), bool(Selection.of(request).nodes)
+    by, are_named = Signature(request.actor, request.reason), bool(Selection.parse(request.target).nodes)
     done = [each for each in _cancel(tx, by, sorted(names)) if are_named or each.outcome is not Outcome.NOTHING]
     for each in done:
         member = record(tx, by, "cancel", each.result, target=each.node, deletion_id=each.deletion_id)

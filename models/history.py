@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from models.database import Transaction
-from models.node_requests import expiry_of
+from models.node_requests import WITH_SELECTION, Selection, expiry_of
 from models.states import UNDER_WAY, EvictionReason, EvictionState, ReplacementState, ScaleUpState, State
 from models.tables import Deletion, Eviction, OldNode, OperatorAction, Replacement, ScaleUp, ScaleUpPod
 
@@ -55,6 +55,8 @@ class Entry(NamedTuple):
     replacement: str = ""
     # The replacement of nodes that it is, or is part of.
     node_replacement: int | None = None
+    # Which nodes an operator meant, if not just one.
+    target: str = ""
 
 
 def entries(tx: Transaction, wanted: Filter) -> list[Entry]:
@@ -168,14 +170,18 @@ def _scale_ups(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
 
 
 def _actions(tx: Transaction, wanted: Filter) -> Iterator[Entry]:
-    if wanted.is_about_pods or wanted.group or wanted.states:
+    if wanted.is_about_pods or wanted.states:
         return
-    query = select(OperatorAction).where(*_equal((OperatorAction.target, wanted.node)))
+    target, group = OperatorAction.target, wanted.group and Selection(group=wanted.group).target
+    query = select(OperatorAction).where(*_equal((target, wanted.node), (target, group)))
     for (row,) in _latest(tx, query, wanted, OperatorAction.at):
         expiry = expiry_of(tx, row)
         state = "open" if row.settled_at is None and not expiry else "settled"
         entry = Entry(row.at, "operator", row.id, state, row.action, row.reason, expiry or row.result)
-        yield entry._replace(node=row.target, deletion=row.deletion_id, by=row.actor)
+        if row.action in WITH_SELECTION:
+            yield entry._replace(target=row.target, group=Selection.parse(row.target).group, by=row.actor)
+        else:
+            yield entry._replace(node=row.target, deletion=row.deletion_id, by=row.actor)
 
 
 def _equal(*pairs: tuple[InstrumentedAttribute[str], str]) -> list[ColumnElement[bool]]:

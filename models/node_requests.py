@@ -38,6 +38,8 @@ class Action(StrEnum):
 
 FOR_NODES = (Action.REMOVE, Action.REMOVE_MEMBER, Action.REPLACE)
 FOR_SETS = (Action.REMOVE_SET, Action.REPLACE_SET)
+# Their `target` is a `Selection`.
+WITH_SELECTION = (*FOR_SETS, Action.CANCEL_SET)
 
 
 class Stage(StrEnum):
@@ -76,21 +78,30 @@ class Selection:
             return f"nodes {', '.join(sorted(self.nodes))}"
         return f"selector {self.selector}" if self.selector else f"group {self.group}"
 
+    @property
+    def title(self) -> str:
+        """For people: the target, without a long list of names."""
+        return f"nodes {few(sorted(self.nodes), 5)}" if self.nodes else self.target
+
     @classmethod
-    def of(cls, request: OperatorAction) -> "Selection":
-        kind, _, text = request.target.partition(" ")
+    def parse(cls, target: str) -> "Selection":
+        kind, _, text = target.partition(" ")
         if kind == "nodes":
             return cls(nodes=tuple(text.split(", ")))
         return cls(selector=text) if kind == "selector" else cls(group=text)
 
     def is_that_of(self, request: OperatorAction) -> bool:
-        if self.selector and (other := Selection.of(request).selector):
+        if self.selector and (other := Selection.parse(request.target).selector):
             return set(parse_selector(self.selector)) == set(parse_selector(other))
         return self.target == request.target
 
 
 def replaces(request: OperatorAction) -> bool:
     return request.action in (Action.REPLACE, Action.REPLACE_SET)
+
+
+def verb_of(request: OperatorAction) -> str:
+    return request.action.partition("-")[0]
 
 
 def is_about(request: OperatorAction, uid: str) -> bool:
@@ -149,18 +160,18 @@ def request_removal(tx: Transaction, by: Signature, node: str) -> OperatorAction
     return request
 
 
-def request_replacement(tx: Transaction, by: Signature, node: str) -> tuple[OperatorAction, bool]:
-    """Also returns whether the request is new. If not, it is the one that stands already."""
+def request_replacement(tx: Transaction, by: Signature, node: str) -> OperatorAction:
+    """Returns the request that stands already, if there is one."""
     earlier = [request for request in standing(tx) if request.target == node]
     if same := next(filter(replaces, earlier), None):
-        return same, False
+        return same
     if earlier:
         raise _clash(earlier[0])
-    return open_request(tx, by, Action.REPLACE, node), True
+    return open_request(tx, by, Action.REPLACE, node)
 
 
 def request_set(tx: Transaction, by: Signature, nodes: Selection, *, replace: bool) -> tuple[OperatorAction, bool]:
-    """Like `request_replacement`. The members of a selector or a group are left for the loop to add."""
+    """Also returns whether the request is new. The members of a selector or a group are left for the loop to add."""
     if earlier := next(filter(nodes.is_that_of, standing(tx, FOR_SETS)), None):
         if replaces(earlier) != replace:
             raise _clash(earlier)
@@ -244,7 +255,6 @@ def _unsettled(tx: Transaction, kinds: Sequence[Action]) -> list[OperatorAction]
 
 
 def _clash(earlier: OperatorAction) -> EbbtideError:
-    verb = "replace" if replaces(earlier) else "remove"
     return EbbtideError(
-        f"{earlier.actor} has already asked to {verb} {earlier.target}; `ebbtide cancel` withdraws that"
+        f"{earlier.actor} has already asked to {verb_of(earlier)} {earlier.target}; `ebbtide cancel` withdraws that"
     )

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from models import actions, deletions, loops, node_requests, progress, replacements, scale_ups
+from models import actions, deletions, loops, node_requests, progress, replacements, scale_ups, set_progress
 from models.database import Transaction
 from models.progress import Progress
 from models.report import Report
+from models.set_progress import SetProgress
 from models.states import Mode
 from models.tables import Deletion, Eviction, Failure, Loop, NodeGroup, OperatorAction, ScaleUp
 
@@ -33,7 +34,9 @@ class Overview:
     deletions: Sequence[Deletion]
     scale_ups: Sequence[ScaleUp]
     replacements: Sequence[Progress]
+    # About one node each, so with the members of the sets.
     requests: Sequence[OperatorAction]
+    sets: Sequence[SetProgress]
     # The latest few of the last day, oldest first.
     rebalancing: Sequence[Eviction]
     failures: Sequence[Failure]
@@ -61,6 +64,7 @@ def read(tx: Transaction) -> Overview:
         scale_ups=[*scale_ups.open_rows(tx), *scale_ups.open_rows(tx, dry_run=True)],
         replacements=progress.read(tx, replacing, report),
         requests=node_requests.standing(tx),
+        sets=set_progress.standing(tx),
         rebalancing=session.scalars(evictions.order_by(Eviction.updated_at.desc()).limit(_RECENT_ROWS)).all()[::-1],
         failures=session.scalars(failures.order_by(Failure.at.desc()).limit(_RECENT_ROWS)).all()[::-1],
     )

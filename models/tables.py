@@ -380,17 +380,20 @@ class OperatorAction(Base):
     at: Mapped[Time]
     actor: Mapped[str]
     action: Mapped[str]
+    # A node, or for a set its `Selection`: "group a", "selector pool=web" or "nodes a-0, a-1".
     target: Mapped[str] = mapped_column(default="")
     reason: Mapped[str] = mapped_column(default="")
-    # A request to remove a node stays open until the loop starts the deletion, or says why it won't.
+    # NULL while a request stands. models/node_requests.py has the kinds of request, and when each ends.
     settled_at: Mapped[Time | None]
     result: Mapped[str] = mapped_column(default="")
     deletion_id: Mapped[int | None] = mapped_column(ID)
-    # For a pause: when it ends by itself, and whether it stops scale-up too. An older release leaves both NULL.
+    # When a pause ends by itself, or a request expires unless it makes progress. A plain `remove` has none.
     ends_at: Mapped[Time | None]
+    # For a pause. An older release leaves it NULL.
     pauses_scale_up: Mapped[bool | None]
-    # For the request about one node that the loop made out of a wider one: that request, and the node that was meant.
+    # The set that it is a member of.
     parent_id: Mapped[int | None] = mapped_column(ID, index=True)
+    # The node that a request means, once a loop has seen it. A later node of the same name is left alone.
     node_uid: Mapped[str | None]
 
 

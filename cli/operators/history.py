@@ -12,9 +12,10 @@ from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
 from models import history
 from models.history import Entry, Filter
+from models.node_requests import Selection
 
 _TABLE_ROWS = 100
-_OPTIONAL = ("node", "group", "pod", "by", "replacement")
+_OPTIONAL = ("node", "group", "pod", "by", "replacement", "target")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -101,6 +102,7 @@ def _row(entry: Entry) -> list[Cell]:
     what, why = f"{entry.kind} {entry.id}", entry.detail
     if entry.kind == "operator":
         what, why = entry.reason, f"by {entry.by}" + (f": {why}" if why else "")
+        why = f"{Selection.parse(entry.target).title}, {why}" if entry.target else why
     elif entry.kind == "eviction":
         what, why = "eviction", f"{entry.reason}: {why}"
     if entry.kind == "replacement":

@@ -6,64 +6,35 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 from cli import output
-from cli.operators.steering import as_json
-from models import loops, node_requests
+from cli.operators import steering
+from models import loops, node_requests, set_progress
 from models.database import Database, DatabaseUnavailable, Transaction
 from models.node_requests import DONE, GIVEN_UP, Stage
+from models.set_progress import SetProgress
 from models.tables import OperatorAction
 
 GOES_ON = "The request goes on: the same command shows its progress, and `ebbtide cancel` stops the rest."
 _POLL_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class Member:
-    node: str
-    state: Stage
-    result: str
-    deletion: int | None
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A set at one moment."""
-
-    request: OperatorAction
-    result: str
-    is_over: bool
-    members: list[Member]
-    # Why nothing can move just now, if that is so.
-    standstill: str
-
-    @property
-    def has_failed(self) -> bool:
-        return self.is_over and not (self.members and all(member.state in DONE for member in self.members))
-
-    def as_json(self) -> dict[str, object]:
-        return as_json(self.request) | {"settled": self.is_over, "result": self.result, "nodes": self.members}
-
-
 class _HungUp(BaseException):
     pass
 
 
-def read(tx: Transaction, request_id: int) -> Progress:
-    request, members = tx.session.get_one(OperatorAction, request_id), []
-    for row in node_requests.members_of(tx, request):
-        result = node_requests.result_of(tx, row)
-        members.append(Member(row.target, node_requests.stage_of(result), result, row.deletion_id))
-    result = node_requests.result_of(tx, request)
-    is_over = request.settled_at is not None or result != request.result
-    if members:
-        result = node_requests.summary(request, [member.state for member in members])
-    paused = "ebbtide is paused" if tx.installation.paused else ""
-    return Progress(request, result, is_over, members, paused if loops.leased(tx) else "no live loop is running")
+def as_json(seen: SetProgress) -> dict[str, object]:
+    return steering.as_json(seen.request) | {"settled": seen.is_over, "result": seen.result, "nodes": seen.members}
 
 
-def watch(database: Database, seen: Progress, screen: output.Screen | None) -> tuple[Progress, int]:
+def _standstill(tx: Transaction) -> str:
+    """Why nothing can move just now, if that is so."""
+    if not loops.leased(tx):
+        return "no live loop is running"
+    return "ebbtide is paused" if tx.installation.paused else ""
+
+
+def watch(database: Database, seen: SetProgress, screen: output.Screen | None) -> tuple[SetProgress, int]:
     """Until the request ends or a signal comes. Returns what it saw last, and the exit status."""
     states, warned = dict[str, Stage](), ""
     try:
@@ -76,8 +47,8 @@ def watch(database: Database, seen: Progress, screen: output.Screen | None) -> t
                 time.sleep(_POLL_SECONDS)
                 try:
                     with database.read() as tx:
-                        seen = read(tx, seen.request.id)
-                    standstill = "" if seen.is_over else seen.standstill
+                        seen = set_progress.read(tx, tx.session.get_one(OperatorAction, seen.request.id))
+                        standstill = "" if seen.is_over else _standstill(tx)
                 except DatabaseUnavailable as error:
                     standstill = str(error)
                 if standstill and standstill != warned:
@@ -90,15 +61,15 @@ def watch(database: Database, seen: Progress, screen: output.Screen | None) -> t
         return seen, 128 + (signal.SIGHUP if isinstance(stop, _HungUp) else signal.SIGINT)
 
 
-def print_summary(screen: output.Screen, seen: Progress) -> None:
+def print_summary(screen: output.Screen, seen: SetProgress) -> None:
     left = [[member.node, member.result] for member in seen.members if member.state in GIVEN_UP]
     screen.short_section("Not done", ["node", "why"], left)
     if left:
         screen.line()
-    screen.line(f"{seen.request.target}: {seen.result}.")
+    screen.line(f"{seen.title}: {seen.result}.")
 
 
-def _print_changes(screen: output.Screen, seen: Progress, states: dict[str, Stage]) -> None:
+def _print_changes(screen: output.Screen, seen: SetProgress, states: dict[str, Stage]) -> None:
     """`states` holds what has been printed for each node."""
     for member in seen.members:
         states.setdefault(member.node, Stage.UNANSWERED)

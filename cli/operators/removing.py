@@ -9,8 +9,9 @@ from cli.operators import options, progress
 from cli.operators.opening import open_database
 from cli.operators.selecting import add_selection, selection
 from cli.operators.steering import STAYS_CLOSED, as_json, report, signature, warn_if_unattended
+from ebbtide.errors import EbbtideError
 from ebbtide.settings import Settings
-from models import cancelling, loops, node_requests
+from models import cancelling, loops, node_requests, set_progress
 from models.actions import Signature
 from models.cancelling import Outcome
 from models.database import Database
@@ -35,59 +36,45 @@ def _remove(arguments: argparse.Namespace, settings: Settings) -> int:
     with open_database(settings) as database:
         if len(nodes.nodes) != 1 or arguments.wait:
             return _remove_set(arguments, database, by, nodes)
-        remove = _replace_node if arguments.replace else _remove_node
-        return remove(arguments, settings, database, by, nodes.nodes[0])
+        return _remove_node(arguments, settings, database, by, nodes.nodes[0])
 
 
 def _remove_node(
     arguments: argparse.Namespace, settings: Settings, database: Database, by: Signature, node: str
 ) -> int:
     with database.write() as tx:
-        request = node_requests.request_removal(tx, by, node)
+        ask = node_requests.request_replacement if arguments.replace else node_requests.request_removal
+        request = ask(tx, by, node)
         warn_if_unattended(tx, _UNANSWERED)
     if arguments.wait is None:
         request = _await_answer(database, request, settings)
-    if request.deletion_id:
-        sentence = f"{node}: deletion {request.deletion_id} has begun; follow it with `ebbtide show {node}`."
+    answer = request.result or "no answer yet"
+    if request.deletion_id and not arguments.replace:
+        answer = f"deletion {request.deletion_id} has begun; follow it with `ebbtide show {node}`."
+    elif request.settled_at is None and arguments.replace:
+        answer += ". The request stands until the node has gone; `ebbtide status` shows it, and `cancel` stops it."
     elif request.settled_at is None:
-        sentence = f"{node}: {request.result or 'no answer yet'}. The request stands for an hour, or until a cancel."
-    else:
-        sentence = f"{node}: {request.result}"
-    report(arguments, request, sentence)
-    return int(request.settled_at is not None and not request.deletion_id)
-
-
-def _replace_node(
-    arguments: argparse.Namespace, settings: Settings, database: Database, by: Signature, node: str
-) -> int:
-    with database.write() as tx:
-        request, _ = node_requests.request_replacement(tx, by, node)
-        warn_if_unattended(tx, _UNANSWERED)
-    if arguments.wait is None:
-        request = _await_answer(database, request, settings)
-    sentence = f"{node}: {request.result or 'no answer yet'}"
-    if request.settled_at is None:
-        sentence += ". The request stands until the node has gone; `ebbtide status` shows it, and `cancel` stops it."
-    report(arguments, request, sentence)
-    return int(node_requests.stage_of(request.result) in GIVEN_UP)
+        answer += ". The request stands for an hour, or until a cancel."
+    report(arguments, request, f"{node}: {answer}")
+    return int(request.result.startswith(GIVEN_UP))
 
 
 def _remove_set(arguments: argparse.Namespace, database: Database, by: Signature, nodes: Selection) -> int:
     with database.write() as tx:
         request, is_new = node_requests.request_set(tx, by, nodes, replace=arguments.replace)
-        seen, status = progress.read(tx, request.id), 0
+        seen, status = set_progress.read(tx, request), 0
         if arguments.wait is False:
             warn_if_unattended(tx, _UNANSWERED)
     screen = None if arguments.output == "json" else output.Screen()
     if screen:
-        what = f"to {'replace' if arguments.replace else 'remove'} {request.target}"
+        what = f"to {node_requests.verb_of(request)} {seen.title}"
         stands = "is recorded" if is_new else f"stands already, by {request.actor}: {seen.result or 'no answer yet'}"
         screen.line(f"Request {request.id} {what} {stands}.")
         screen.line(progress.GOES_ON if arguments.wait is False else "Ctrl-C stops only the watching.")
     if arguments.wait is not False:
         seen, status = progress.watch(database, seen, screen)
     if screen is None:
-        output.write_json(seen.as_json())
+        output.write_json(progress.as_json(seen))
     elif seen.is_over:
         progress.print_summary(screen, seen)
     return status
@@ -115,6 +102,8 @@ def _cancel_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _cancel(arguments: argparse.Namespace, settings: Settings) -> int:
     nodes, by = selection(arguments), signature(arguments, settings)
+    if whole := next((name for name in nodes.nodes if name.startswith("replacement/")), None):
+        raise EbbtideError(f"cancel takes nodes, not a replacement; `ebbtide show {whole}` lists its old nodes")
     with open_database(settings) as database:
         if len(nodes.nodes) != 1:
             return _cancel_set(arguments, settings, database, by, nodes)
@@ -148,7 +137,7 @@ def _cancel_set(
     else:
         screen = output.Screen()
         screen.table([], [[member.target, member.result] for member in members])
-        screen.line(f"{request.target}: {request.result or 'no answer yet, and the cancel stands for an hour'}.")
+        screen.line(f"{nodes.title}: {request.result or 'no answer yet, and the cancel stands for an hour'}.")
     is_refused = request.result.startswith(Stage.REFUSED)
     return int(is_refused or any(outcome is not Outcome.CANCELLED for outcome in members.values()))
 

@@ -29,7 +29,7 @@ def waiting_for(progress: Progress, old: OldNode) -> str:
 
 def successors(progress: Progress) -> str:
     if not progress.scale_ups:
-        return "none needed"
+        return "none ordered"
     registered = progress.registered
     given_up = sum(row.state is ScaleUpState.FAILED for row in progress.scale_ups)
     counts = f"{progress.ordered} ordered, {len(registered)} registered"
@@ -69,23 +69,20 @@ def _old_node_json(progress: Progress, old: OldNode) -> dict[str, object]:
     }
 
 
-def show_old_nodes(screen: Screen, progress: Progress, now: float) -> None:
+def show_old_nodes(screen: Screen, progress: Progress, now: float, *, indent: int) -> None:
     rows: list[list[Cell]] = []
     for old in progress.row.old_nodes:
-        if old.ended_as:
-            how = f"{old.ended_as}: {old.outcome}"
-        else:
-            how = f"has waited {span(now - progress.since(old))} for {waiting_for(progress, old)}"
-        rows.append([old.node_name, old.node_group, old.reason, how])
-    screen.table([], rows, indent=4)
+        waited = "" if old.ended_as else span(now - progress.since(old))
+        how = f"{old.ended_as}: {old.outcome}" if old.ended_as else waiting_for(progress, old)
+        rows.append([old.node_name, old.node_group, old.reason, waited or "-", how])
+    screen.table(["old node", "group", "reason", "for", views.OUTCOME_OR_WAIT], rows, indent=indent)
 
 
 def show_facts(screen: Screen, progress: Progress, now: float) -> None:
     """Under a line that names the replacement."""
     row = progress.row
-    duration = "Open for" if row.finished_at is None else "Took", span((row.finished_at or now) - row.created_at)
     whys = "; ".join(dict.fromkeys(f"{old.reason}: {old.detail}" for old in row.old_nodes))
-    facts = [("Reason", whys), ("Successors", successors(progress)), ("Outcome", row.outcome), duration]
-    screen.table([], [fact for fact in facts if fact[1]], indent=2)
-    screen.line("Old nodes", indent=2)
-    show_old_nodes(screen, progress, now)
+    facts = [("Reason", whys), ("Successors", successors(progress)), ("Outcome", row.outcome)]
+    screen.table([], [fact for fact in (*facts, views.duration(row, now)) if fact[1]], indent=2)
+    screen.line()
+    show_old_nodes(screen, progress, now, indent=2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cli import output
 from cli.operators import options, replacement_views, views
 from cli.operators.opening import open_database
-from cli.operators.times import exact, span, stamp
+from cli.operators.times import exact, stamp
 from cli.output import Cell, Screen, Styled, counted
 from ebbtide.settings import Settings
 from models import deletions, timeline
@@ -89,7 +89,6 @@ def _event_json(event: _Event) -> dict[str, object]:
 def _show_deletion(found: Timeline, now: float) -> None:
     screen, row = Screen(), found.deletion
     screen.line(Styled(f"Deletion {row.id} of {row.node_name}: ", "bold"), views.state(row))
-    duration = "Open for" if row.finished_at is None else "Took", span((row.finished_at or now) - row.created_at)
     is_ours = row.reason != deletions.EXTERNAL
     facts = [
         ("Group", row.node_group),
@@ -98,7 +97,7 @@ def _show_deletion(found: Timeline, now: float) -> None:
         ("Cloud takes it", stamp(row.notice_deadline_at) if row.notice_deadline_at else ""),
         ("Outcome", row.outcome),
         ("Waits for", views.waiting_for(row)),
-        *([duration] if is_ours else []),
+        *([views.duration(row, now)] if is_ours else []),
     ]
     screen.table([], [fact for fact in facts if fact[1]], indent=2)
     if whole := found.replacement:

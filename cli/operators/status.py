@@ -1,9 +1,10 @@
 """`ebbtide status`: the last loop, the groups, the work in flight and what it waits for, and recent trouble."""
 
 import argparse
+from collections import Counter
 
 from cli import output
-from cli.operators import due_nodes, options, replacement_views, steering, views
+from cli.operators import due_nodes, options, progress, replacement_views, steering, views
 from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
 from cli.operators.views import scale_up_waits_for, state
@@ -12,8 +13,10 @@ from ebbtide.planner.reasons import PROTECTIONS
 from ebbtide.settings import Settings
 from ebbtide.windows import next_opening, parse_windows
 from models import overview
+from models.node_requests import DONE, GIVEN_UP, Stage, verb_of
 from models.overview import Overview
 from models.report import GroupReport
+from models.set_progress import SetProgress
 from models.states import Mode, State
 from models.tables import Loop
 
@@ -109,6 +112,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
         "node_replacements": [replacement_views.as_json(each) for each in seen.replacements],
         **due_nodes.as_json(seen),
         "requests": [steering.as_json(row) for row in seen.requests],
+        "sets": [progress.as_json(each) for each in seen.sets],
         "rebalancing": [views.eviction_json(row) for row in seen.rebalancing],
         "failures": [views.failure_json(row) for row in seen.failures],
     }
@@ -180,7 +184,7 @@ def _show_replacements(screen: Screen, seen: Overview) -> None:
         row, successors = each.row, replacement_views.successors(each)
         rest = f", begun {span(seen.now - row.created_at)} ago; successors: {successors}"
         screen.line(f"replacement/{row.id}: ", state(row), rest, indent=2)
-        replacement_views.show_old_nodes(screen, each, seen.now)
+        replacement_views.show_old_nodes(screen, each, seen.now, indent=4)
 
 
 def _show_work(screen: Screen, seen: Overview) -> None:
@@ -196,10 +200,26 @@ def _show_work(screen: Screen, seen: Overview) -> None:
         for row in seen.scale_ups
     ]
     screen.section("Scale-ups in flight", ["id", "group", "adds", "state", "age", "waits for"], rows)
-    rows = [[row.target, row.actor, span(seen.now - row.at), row.result or "no answer yet"] for row in seen.requests]
-    screen.section("Requests to remove a node", ["node", "by", "age", "answer"], rows)
-    if not (seen.deletions or seen.scale_ups or seen.replacements or seen.requests):
+    _show_requests(screen, seen)
+    if not (seen.deletions or seen.scale_ups or seen.replacements or seen.requests or seen.sets):
         screen.heading("No deletion or scale-up is in flight.")
+
+
+def _show_requests(screen: Screen, seen: Overview) -> None:
+    answers = [(row, row.target, row.result) for row in seen.requests if not row.parent_id]
+    answers += [(each.request, each.title, _set_answer(each)) for each in seen.sets]
+    rows = [
+        [verb_of(row), nodes, row.actor, span(seen.now - row.at), answer or "no answer yet"]
+        for row, nodes, answer in sorted(answers, key=lambda each: each[0].id)
+    ]
+    screen.section("Requests", ["to", "nodes", "by", "age", "answer"], rows)
+
+
+def _set_answer(seen: SetProgress) -> str:
+    counts = Counter(member.state for member in seen.members if member.state not in (*DONE, *GIVEN_UP))
+    rest = ", ".join(f"{counts[stage]:,} {stage}" for stage in Stage if counts[stage])
+    waiting = (f"{each.node} is {each.result}" for each in seen.members if each.state is Stage.WAITING)
+    return "; ".join(filter(None, (seen.result, rest, next(waiting, ""))))
 
 
 def _show_recent(screen: Screen, seen: Overview) -> None:

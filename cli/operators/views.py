@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from cli.operators.times import exact, stamp
+from cli.operators.times import exact, span, stamp
 from cli.output import Screen, Styled, counted
 from models.history import Entry
 from models.states import ScaleUpState, State
 from models.tables import Deletion, Eviction, Failure, Replacement, ScaleUp
 
 ONLY_RECORDS = "nothing: a dry run only records"
+OUTCOME_OR_WAIT = "outcome, or what it waits for"
 _STYLES = {
     **dict.fromkeys(("stuck", "failed", "refused"), "red"),
     **dict.fromkeys(("deleted", "fulfilled", "replaced"), "green"),
@@ -27,6 +28,10 @@ def state(row: Deletion | Eviction | ScaleUp | Replacement | Entry) -> Styled:
         is_failed = row.ends_as is State.FAILED
         return Styled(f"{row.state} (failed)", "red") if is_failed else Styled(f"{row.state} (cancelled)", "")
     return Styled(row.state, _STYLES.get(row.state, ""))
+
+
+def duration(row: Deletion | Replacement, now: float) -> tuple[str, str]:
+    return "Open for" if row.finished_at is None else "Took", span((row.finished_at or now) - row.created_at)
 
 
 def waiting_for(row: Deletion) -> str:
@@ -116,4 +121,4 @@ def failure_json(row: Failure) -> dict[str, object]:
 
 def show_attempts(screen: Screen, title: str, rows: Sequence[Deletion]) -> None:
     cells = [(row.id, stamp(row.created_at), state(row), row.outcome or waiting_for(row)) for row in rows]
-    screen.section(title, ["id", "began", "state", "outcome, or what it waits for"], cells)
+    screen.section(title, ["id", "began", "state", OUTCOME_OR_WAIT], cells)

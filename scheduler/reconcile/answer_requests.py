@@ -21,6 +21,7 @@ _LINGER_SECONDS = 60.0
 # Renewing a set writes all its rows, so it is not done in every loop.
 _RENEWAL_SECONDS = 60.0
 _NAMES_A_QUERY = 5000
+_NO_SUCH_NODE = f"{Stage.REFUSED}: there is no such node"
 
 
 def planned_for(tx: Transaction, in_flight: InFlight) -> list[OperatorAction]:
@@ -51,6 +52,11 @@ def _why(verdict: Verdict) -> str:
     return "; ".join(dict.fromkeys(reason.message for reason in verdict.reasons))
 
 
+def _refusal(request: OperatorAction, verdict: Verdict) -> str:
+    lacks_room = not node_requests.replaces(request) and outlook_of(verdict.reasons, may_buy=True) is Outlook.NO_ROOM
+    return f"{Stage.REFUSED}: {_why(verdict)}" + ("; to add a node first, give --replace" if lacks_room else "")
+
+
 class _Answers:
     def __init__(self, tx: Transaction, plan: Plan, groups: NodeGroups, requests: Sequence[OperatorAction]) -> None:
         self._tx, self._verdicts = tx, {verdict.node.name: verdict for verdict in plan.verdicts}
@@ -65,14 +71,15 @@ class _Answers:
 
     def answer_removal(self, request: OperatorAction) -> None:
         tx, verdict = self._tx, self._verdicts.get(request.target)
-        why = "; ".join(reason.message for reason in verdict.reasons) if verdict else "there is no such node"
-        if verdict and (row := self._deletions.get(verdict.node.uid)):
+        if verdict is None:
+            node_requests.settle(tx, request, _NO_SUCH_NODE)
+        elif row := self._deletions.get(verdict.node.uid):
             request.deletion_id = row.id
             node_requests.settle(tx, request, f"deletion {row.id}")
-        elif verdict and verdict.unneeded:
-            request.result = f"{Stage.WAITING}: {why}"
+        elif verdict.unneeded:
+            request.result = f"{Stage.WAITING}: {_why(verdict)}"
         else:
-            node_requests.settle(tx, request, f"{Stage.REFUSED}: {why}")
+            node_requests.settle(tx, request, _refusal(request, verdict))
 
     def follow(self, requests: list[OperatorAction]) -> None:
         """For the standing members of one set, or for a request that is in none."""
@@ -100,7 +107,7 @@ class _Answers:
         else:
             verdict = None
         if request.node_uid is None:
-            node_requests.settle(tx, request, f"{Stage.REFUSED}: there is no such node")
+            node_requests.settle(tx, request, _NO_SUCH_NODE)
             return None
         if row := self._deletions.get(request.node_uid):
             request.deletion_id = row.id
@@ -142,11 +149,10 @@ class _Answers:
         # A node that is refused stays, and so has room for the pods of the others in the next plan.
         may_gain_room = is_under_way or bool({Outlook.BLOCKED, Outlook.QUEUED} & set(outlooks.values()))
         for request, outlook in outlooks.items():
-            why = _why(idle[request])
             if outlook is Outlook.BLOCKED or (outlook is Outlook.NO_ROOM and not may_gain_room):
-                node_requests.settle(self._tx, request, f"{Stage.REFUSED}: {why}")
+                node_requests.settle(self._tx, request, _refusal(request, idle[request]))
             else:
-                request.result = f"{Stage.WAITING}: {why or 'it starts with the next plan'}"
+                request.result = f"{Stage.WAITING}: {_why(idle[request]) or 'it starts with the next plan'}"
         return Outlook.QUEUED in outlooks.values()
 
     def _outlook(self, request: OperatorAction, verdict: Verdict, gone_at: float) -> Outlook:

@@ -9,16 +9,16 @@ from ebbtide.errors import EbbtideError
 from ebbtide.planner.inputs import NodeGroups
 from models import cancelling, node_requests
 from models.database import Transaction
-from models.node_requests import FOR_SETS, Action, Selection, Stage
+from models.node_requests import WITH_SELECTION, Action, Selection, Stage
 
 
 def expand(tx: Transaction, nodes: Sequence[Node], groups: NodeGroups) -> bool:
     """Returns whether the next plan will differ. Requests are taken in order, so a cancel spares later ones."""
     changed = False
-    for request in node_requests.standing(tx, [*FOR_SETS, Action.CANCEL_SET]):
+    for request in node_requests.standing(tx, WITH_SELECTION):
         if node_requests.members_of(tx, request):
             continue
-        selection = Selection.of(request)
+        selection = Selection.parse(request.target)
         if (group := groups.by_id.get(selection.group)) and group.unreadable:
             request.result = f"{Stage.WAITING}: node group {group.id} can't be read: {group.unreadable}"
             continue

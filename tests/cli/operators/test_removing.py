@@ -1,6 +1,7 @@
 """`remove` and `cancel` for several nodes and for replacements, on both databases. The tests play the loop."""
 
 import json
+import re
 import signal
 from types import SimpleNamespace
 
@@ -79,6 +80,56 @@ def test_a_signal_stops_only_the_watching_and_the_same_command_resumes_it(databa
     assert loop.launched == 2
 
 
+def test_status_has_one_line_for_a_set_from_the_moment_it_is_made(database, ebbtide):
+    def requests():
+        lines = ebbtide("status").out.partition("\nRequests\n")[2].partition("\n\n")[0].splitlines()[1:]
+        return [(verb, nodes, answer) for verb, nodes, _, _, answer in (re.split(" {2,}", x.strip()) for x in lines)]
+
+    loop = RequestsLoop(database, max_replacement_parallelism=1).busy("a", 4)
+    ebbtide(*ROLL, "--no-wait")
+    ebbtide("cancel", "-l", "pool=none")
+    assert requests() == [("replace", "group a", "no answer yet"), ("cancel", "selector pool=none", "no answer yet")]
+    assert "is in flight" not in ebbtide("status").out
+    loop.roll(4)
+    ebbtide("remove", "b-0")
+    ebbtide("remove", *(f"c-{number}" for number in range(7)), "--no-wait")
+
+    waits = "a-2 is waiting: it waits for one of the replacements in flight to finish"
+    assert requests() == [
+        ("replace", "group a", f"1 of 4 replaced; 2 waiting, 1 provisioning; {waits}"),
+        ("remove", "b-0", "no answer yet"),
+        ("remove", "nodes c-0, c-1, c-2, c-3, c-4 and 2 more", "0 of 7 removed; 7 unanswered"),
+    ]
+    status = ebbtide.json("status")
+    assert [(each["action"], len(each["nodes"])) for each in status["sets"]] == [("replace-set", 4), ("remove-set", 7)]
+    assert [each["target"] for each in status["requests"]][:4] == ["a-1", "a-2", "a-3", "b-0"]
+
+
+def test_history_takes_no_set_for_a_node_and_finds_one_by_its_group(database, ebbtide):
+    ebbtide(*ROLL, "--no-wait")
+    ebbtide("remove", "b-0", "b-1", "--no-wait", "--by=bob")
+
+    def entries(*words):
+        return [(each["node"], each["group"], each["target"]) for each in ebbtide.json("history", *words)["history"]]
+
+    group = (None, "a", "group a")
+    assert entries() == [group, (None, None, "nodes b-0, b-1"), ("b-0", None, None), ("b-1", None, None)]
+    assert (entries("--group=a"), entries("--group=b"), entries("--group=a", "--node=b-0")) == ([group], [], [])
+    assert re.search(r"remove-set +open +- +- +nodes b-0, b-1, by bob", ebbtide("history").out)
+
+
+def test_a_removal_that_lacks_only_room_points_to_replace(database, ebbtide):
+    loop = RequestsLoop(database).busy("a", 3).busy("b", 1, "4", min_size=1, max_size=1)
+    loop.item("a-2")["metadata"]["annotations"] = {keys.SCALE_DOWN_DISABLED: "true"}
+    for words in (["a-0"], ["a-1", "a-2", "--no-wait"], ["b-0", "--replace"]):
+        ebbtide("remove", *words)
+
+    loop.run(3)
+
+    assert set(loop.stages().values()) == {"refused"}
+    assert [name for name, result in loop.results().items() if "give --replace" in result] == ["a-0", "a-1"]
+
+
 def test_one_node_has_one_request_and_none_is_a_plain_removal_to_an_older_loop(database, ebbtide):
     loop = RequestsLoop(database).busy("a", 4)
     assert "no answer yet" in ebbtide("remove", "--replace", "a-0").out
@@ -143,6 +194,7 @@ def test_cancel_takes_an_expired_node_out_of_its_replacement_while_it_waits_for_
     loop = RequestsLoop(database, max_node_age=3600).busy("a", 1)
     loop.run()
 
+    assert "cancel takes nodes" in ebbtide("cancel", "replacement/1", status=1).err
     assert ebbtide("cancel", "a-0").out == "a-0: it is taken out of replacement 1.\n"
     loop.run()
 

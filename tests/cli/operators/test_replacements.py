@@ -73,8 +73,8 @@ def test_status_says_what_each_old_node_waits_for_and_since_when(database, ebbti
     assert [tuple(each["successors"].values()) for each in found] == [(1, ["b-7"]), (1, []), (0, []), (0, [])]
     assert [each["node_replacement"] for each in (*status["scale_ups"], *status["deletions"])] == [2, 3]
     assert "1 ordered, 1 registered: b-7 (1 scale-up failed)" in shown
-    assert re.search(r"a-2 .* has waited 59m\w* for WaitingForPdb", shown)
-    assert "replacement/4: provisioning (dry run)" in shown
+    assert re.search(r"a-2 +a +expired +59m\w* +WaitingForPdb", shown)
+    assert re.search(r"replacement/4: provisioning \(dry run\).*successors: none ordered", shown)
 
 
 def test_status_sums_up_the_due_nodes_by_what_holds_them(database, ebbtide):
@@ -182,7 +182,7 @@ def test_history_lists_each_old_node_and_ties_the_other_entries_to_it(database, 
     assert "in replacement 1, half empty" in ebbtide("history", "--node=a-1").out
     header, row = csv.reader(io.StringIO(ebbtide("history", "--node=b-1", "-o", "csv").out))
     released = "time,kind,id,state,reason,detail,outcome,node,group,pod,dry_run,deletion,by,replacement"
-    assert (",".join(header), row[5]) == (f"{released},node_replacement", "'=1+1\\x1b[2J")
+    assert (",".join(header), row[5]) == (f"{released},node_replacement,target", "'=1+1\\x1b[2J")
     for command in (["history"], ["show", "b-1"]):
         assert "\\x1b[2J" in ebbtide(*command).out
 
