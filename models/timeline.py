@@ -10,6 +10,7 @@ from ebbtide.errors import EbbtideError
 from ebbtide.providers.base import instance_key
 from models import known_nodes, overview, progress, scale_ups
 from models.database import Transaction
+from models.deletions import EXTERNAL
 from models.progress import Progress
 from models.report import Report
 from models.states import CallOutcome, Mode
@@ -41,7 +42,7 @@ class Timeline:
     failures: Sequence[Failure]
     # The other deletions of a node of this name.
     others: Sequence[Deletion]
-    # The replacement that it is part of, without the timelines of that one's deletions.
+    # The replacement that it is part of, or the last of a node that others removed. Without its deletions' timelines.
     replacement: "ReplacementTimeline | None" = None
 
 
@@ -117,8 +118,16 @@ def _replacement_that_added(tx: Transaction, node_name: str) -> Replacement | No
 
 
 def read(tx: Transaction, row: Deletion) -> Timeline:
-    whole = tx.session.get(Replacement, row.replacement_id) if row.replacement_id else None
+    number = _last_replacement(tx, row) if row.reason == EXTERNAL else row.replacement_id
+    whole = tx.session.get(Replacement, number) if number else None
     return replace(_of_deletion(tx, row), replacement=_of_replacement(tx, whole) if whole else None)
+
+
+def _last_replacement(tx: Transaction, row: Deletion) -> int | None:
+    """The cloud often takes an interrupted node while it has no open deletion."""
+    parts = tx.session.scalars(select(OldNode).where(OldNode.node_name == row.node_name))
+    own = (old for old in parts if old.node_uid == row.node_uid and old.replacement.dry_run == row.dry_run)
+    return max((old.replacement_id for old in own), default=None)
 
 
 def read_replacement(tx: Transaction, row: Replacement) -> ReplacementTimeline:

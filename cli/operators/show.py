@@ -102,7 +102,10 @@ def _show_deletion(found: Timeline, now: float) -> None:
     screen.table([], [fact for fact in facts if fact[1]], indent=2)
     if whole := found.replacement:
         screen.line()
-        screen.line(Styled(f"Part of replacement {row.replacement_id}: ", "bold"), views.state(whole.progress.row))
+        relation = "Part of" if is_ours else "The node was last in"
+        screen.line(
+            Styled(f"{relation} replacement {whole.progress.row.id}: ", "bold"), views.state(whole.progress.row)
+        )
         replacement_views.show_facts(screen, whole.progress, now)
         _show_steps(screen, _replacement_steps(whole, [found], row.node_name))
     else:

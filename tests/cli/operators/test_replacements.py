@@ -15,7 +15,7 @@ from cli.output import Screen
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.results import GroupHealth
 from ebbtide.settings import Settings
-from models import known_nodes, loops, overview, replacements
+from models import deletions, known_nodes, loops, overview, replacements
 from models.known_nodes import KnownNode
 from models.report import GroupReport, NodeReport, Report
 from models.states import Mode, ReplacementState
@@ -153,6 +153,21 @@ def test_show_finds_the_latest_that_is_on_record_about_a_node(database, ebbtide)
     with ago(database, 70) as tx:
         replacement(tx, "a-2")
     assert shown("a-2") == ("replacement", 3)
+
+
+def test_show_tells_the_replacement_of_a_node_that_the_cloud_took_first(database, ebbtide):
+    write_rollout(database)
+    drop(database, 60, "a-2", ReplacementState.ABORTED)
+    with ago(database, 50) as tx:
+        for uid in ("uid-of-a-namesake", "uid-a-2"):
+            row = Deletion(node_name="a-2", node_uid=uid, node_group="a", provider_id="i-a-2", detail="last seen")
+            deletions.record_external(tx, row, "somebody else removed the node")
+
+    shown = ebbtide("show", "a-2").out
+
+    assert shown.startswith("Deletion 3 of a-2: vanished")
+    assert "The node was last in replacement 1: aborted" in shown
+    assert "replacement" not in ebbtide("show", "2").out
 
 
 @pytest.mark.parametrize("number", ["9", "", "x", "9" * 30])
