@@ -81,6 +81,8 @@ class Selection:
     @property
     def title(self) -> str:
         """For people: the target, without a long list of names."""
+        if len(self.nodes) == 1:
+            return f"node {self.nodes[0]}"
         return f"nodes {few(sorted(self.nodes), 5)}" if self.nodes else self.target
 
     @classmethod

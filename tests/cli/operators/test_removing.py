@@ -105,6 +105,11 @@ def test_status_has_one_line_for_a_set_from_the_moment_it_is_made(database, ebbt
     assert [each["target"] for each in status["requests"]][:4] == ["a-1", "a-2", "a-3", "b-0"]
 
 
+def test_wait_follows_one_node_until_it_has_gone(database, ebbtide, between_looks):
+    between_looks(RequestsLoop(database).busy("a", 1).roll)
+    assert ebbtide("remove", "--replace", "a-0", "--wait").out.endswith("\nnode a-0: 1 of 1 replaced.\n")
+
+
 def test_history_takes_no_set_for_a_node_and_finds_one_by_its_group(database, ebbtide):
     ebbtide(*ROLL, "--no-wait")
     ebbtide("remove", "b-0", "b-1", "--no-wait", "--by=bob")
