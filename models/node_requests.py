@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 3600.0
 
 
 class Action(StrEnum):
-    """Stored as `action`. A loop of schema 0002 reads only the first, and so can't take the others for it."""
+    """Stored as `action`. A loop of the first release reads only the first, and so can't take the others for it."""
 
     REMOVE = "remove"
     REMOVE_MEMBER = "remove-member"

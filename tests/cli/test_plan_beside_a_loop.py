@@ -111,7 +111,8 @@ def test_successors_that_the_loop_has_ordered_are_shown_and_not_promised_again(w
     world.cloud.groups["a"].launch = Launch.NEVER_REGISTERS
     installation.run(max_node_age="1s")
     world.until(lambda: len(world.cloud.groups["a"].instances) == 2 and "b-1" in world.nodes, "the successors", 120)
-    world.until(lambda: "Successor" in ask("explain", "b-1").out, "the successor to be Ready")
+    world.until(lambda: installation.query("SELECT id FROM scale_ups WHERE state = 'fulfilled'"), "b-1 to be Ready")
+    assert "Successor" in ask("explain", "b-1").out
 
     done = ask("plan", "-o", "json", "--replace-drifted-nodes")
 

@@ -139,7 +139,7 @@ def test_the_rows_mean_nothing_to_a_live_loop_or_a_worker(database, has_ended):
         for kind in (Deletion, Eviction):
             refs = [[row.id, row.version] for row in tx.session.scalars(select(kind))]
             assert refs and claims.matching(tx, kind, refs) == []
-        assert [read(tx, (0.0, 0))[0] for read in row_events.READERS.values()] == [[], [], []]
+        assert [read(tx, (0.0, 0))[0] for read in row_events.READERS.values()] == [[]] * 4
         tx.now += rows.DAY
         assert replacement_pods.find(tx, []) == {}
 

@@ -136,5 +136,5 @@ def test_history_finds_each_eviction_of_a_pod_that_was_evicted_twice_by_the_new_
     assert found("--pod=lab/web-c") == found("--pod=web-c", "--state=refused") == []
     assert "replaced by shop/web-c" in ebbtide("history", "--pod=web-c").out
     header, row = csv.reader(io.StringIO(ebbtide("history", "--pod=web-c", "-o", "csv").out))
-    assert (header[-2:], row[-1]) == (["by", "replacement"], "shop/web-c")
+    assert row[header.index("replacement")] == row[header.index("by") + 1] == "shop/web-c"
     assert ebbtide.json("history", "--pod=web-c")["history"][0]["time"].startswith("2023-11-14T22:15:00")
