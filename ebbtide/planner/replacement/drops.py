@@ -10,6 +10,8 @@ from ebbtide.planner.results import Drop, ReplacementPlan, Verdict
 
 # The most plans that may order successors for one replacement.
 MOST_ATTEMPTS = 5
+# For a node that has its room. Scale-down, which knows which of these it is, is planned later.
+_LATE = "it waited for a drain slot, a budget or the stranding check, or its drain was rolled back"
 # Besides those that always end by themselves. Giving up at once would throw away successors for a pod's restart.
 _WORTH_WAITING = frozenset(
     {Code.PDB, Code.LAST_READY, Code.PREDECESSOR_NOT_READY, Code.UNREADABLE, Code.CLUSTER_UNHEALTHY}
@@ -49,8 +51,7 @@ def find_drops(
             drops[uid] = Drop(_joined(verdict.reasons))
         # The backoff could outlast an interrupted node.
         if uid not in drops and verdict and is_overdue and not context.in_flight.paused and uid not in due.noticed_at:
-            why = f": {_joined(verdict.reasons)}" if verdict.reasons else ""
-            drops[uid] = Drop(f"its drain did not start in time{why}", backs_off=True)
+            drops[uid] = Drop(f"its drain did not start in time: {_joined(verdict.reasons) or _LATE}", backs_off=True)
     return drops
 
 

@@ -46,6 +46,12 @@ class Supply:
         return limits
 
     @cached_property
+    def _growable(self) -> set[str]:
+        """The groups that have room before this plan adds any node. Thousands of old nodes may each ask in vain."""
+        limits = Limits(self._context, self._health, self._upcoming)
+        return {group for group in self._upcoming.templates if limits.room(group) and not limits.is_atomic(group)}
+
+    @cached_property
     def zones(self) -> LaunchZones:
         return LaunchZones(self._context)
 
@@ -93,7 +99,7 @@ class Supply:
     def groups_for(self, pods: list[Pod], barred: Collection[str]) -> list[str]:
         """The group of each node that the expanders would add for these pods, which are on no node."""
         context, limits, simulation = self._context, self.limits, self._simulation
-        usable = {g for g in self._upcoming.templates if g not in barred and limits.room(g) and not limits.is_atomic(g)}
+        usable = {group for group in self._growable if group not in barred and limits.room(group)}
         kinds = frozenset(map(context.likeness.of, pods)), frozenset(usable)
         if not usable or kinds in self._hopeless:
             return []
