@@ -5,7 +5,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from cli import money, output, plan_bill_text, plan_json, plan_preview
+from cli import headroom, money, output, plan_bill_text, plan_devices, plan_json, plan_preview
 from cli.output import Screen, Styled, counted
 from cli.plan_bill import Bill, bill_of, new_node_price
 from cli.plan_groups import NO_MAXIMUM
@@ -36,7 +36,7 @@ _SOURCES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "name", metavar="NODE | NAMESPACE/POD", help="a node, a new node that `plan` names, or a pending pod"
+        "name", metavar="NODE | NAMESPACE/POD", help="a node, a new node that `plan` names, a pending pod or a buffer"
     )
     plan_preview.add_arguments(parser)
 
@@ -61,8 +61,11 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         _explain_node(screen, inputs, plan, bill, verdict, record.steering if record else "")
     elif new:
         _explain_new_node(screen, inputs, plan, bill, new)
-    else:
+    elif name not in inputs.snapshot.buffers or any(pod.key == name for pod in inputs.snapshot.pods):
         _explain_pod(screen, inputs, plan, name)
+    elif all(each.name != name for each in plan.buffers):
+        screen.line(f"CapacityBuffer {name} holds no room: its flags are off, it is going, or it has another strategy")
+    headroom.show(screen, plan.buffers, about=name)
     if record:
         record.show(screen)
     inputs.basis.show(screen)
@@ -79,6 +82,8 @@ def _resolve(name: str, snapshot: Snapshot, saw_go: Callable[[str], bool]) -> st
         if pod.node_name and pod.node_name not in nodes:
             raise EbbtideError(f"pod {name} is bound to {pod.node_name}, and there is no such node")
         return pod.node_name or name
+    if name in snapshot.buffers:
+        return name
     # `kubectl get nodes -o name` puts that in front.
     if (bare := name.removeprefix("node/")) in nodes:
         return bare
@@ -98,12 +103,14 @@ def _explain_node(screen: Screen, inputs: Inputs, plan: Plan, bill: Bill, verdic
     pods = [pod for pod in inputs.snapshot.pods if pod.node_name == name and not pod.finished]
     price = _price(bill.node_prices.get(name), verdict.price, bill, verdict.node)
     facts = [["Group", _group(group)], ["Price", price], ["Utilization", screen.bar(verdict.utilization)]]
+    facts.append(["Judged by", verdict.utilization_resource])
     screen.table([], [*facts, ["Pods", _count(pods)], *_due(verdict, inputs.settings)], indent=2)
     title = "What it lacks" if verdict.unneeded and verdict.due else "Why"
     _show_reasons(screen, title, verdict.reasons, inputs.settings, group, steering)
     impacts = [each for each in plan.impacts if name in each.nodes]
     rows = [[each.reason.code, f"{each.reason.message}. {each.prevention}"] for each in impacts]
     screen.section("What that would mean for its workloads", [], rows)
+    plan_devices.show(screen, inputs.snapshot, name)
     _show_pods(screen, plan, verdict, pods)
     _show_arrivals(screen, plan, name)
 

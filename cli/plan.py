@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 
-from cli import money, output, plan_bill_text, plan_json, plan_preview, plan_suggestions_output
+from cli import headroom, money, output, plan_bill_text, plan_json, plan_preview, plan_suggestions_output
 from cli.output import Cell, Figure, Screen, Styled, counted
 from cli.plan_bill import Bill, GroupBill, bill_of
 from cli.plan_inputs import Inputs
@@ -63,6 +63,7 @@ def _show(screen: Screen, inputs: Inputs, plan: Plan, bill: Bill, found: Suggest
     _show_impacts(screen, plan)
     _show_blockers(screen, plan)
     plan_suggestions_output.show(screen, found)
+    headroom.show(screen, plan.buffers)
     _show_scale_ups(screen, plan)
     _show_pending(screen, plan)
     _show_rebalancing(screen, plan)

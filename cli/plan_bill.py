@@ -9,8 +9,9 @@ from cli.plan_inputs import Inputs
 from cli.plan_new_nodes import added_by_group
 from cli.plan_totals import is_leaving
 from ebbtide.cluster.objects import Node
-from ebbtide.planner.accelerators import gpu_resource
+from ebbtide.planner.accelerators import gpu_count, gpu_resource
 from ebbtide.planner.inputs import NodeGroups
+from ebbtide.planner.node_devices import NodeDevices, Slices
 from ebbtide.planner.results import Plan
 from ebbtide.prices.lookup import Price
 
@@ -73,8 +74,9 @@ def bill_of(inputs: Inputs, plan: Plan) -> Bill:
     billed = [*given.values(), *given_new.values()]
     is_estimate = bool(billed) and all(price.hourly is None for price in billed)
     if is_estimate:
-        prices = {verdict.node.name: _estimate(verdict.node, inputs.node_groups) for verdict in verdicts}
-        new_prices = {group: _estimate(node, inputs.node_groups) for group, node in templates.items()}
+        groups, devices = inputs.node_groups, NodeDevices(inputs.snapshot)
+        prices = {v.node.name: _estimate(v.node, groups, devices.slices(v.node.name)) for v in verdicts}
+        new_prices = {group: _estimate(node, groups, plan.templates[group].slices) for group, node in templates.items()}
     else:
         prices = _known(given)
         new_prices = _known({group: plan.new_node_prices[group] for group in templates})
@@ -117,18 +119,18 @@ def _known(prices: dict[str, Price]) -> dict[str, float]:
     return {name: price.hourly for name, price in prices.items() if price.hourly is not None}
 
 
-def _estimate(node: Node, node_groups: NodeGroups) -> float:
+def _estimate(node: Node, node_groups: NodeGroups, slices: Slices) -> float:
     size = node.capacity or node.allocatable
     cores, gib = size.get("cpu", 0) / 1000, size.get("memory", 0) / 2**30
-    return cores * CORE_RATE + gib * GIB_RATE + _gpus(node, node_groups) * GPU_RATE
+    return cores * CORE_RATE + gib * GIB_RATE + _gpus(node, node_groups, slices) * GPU_RATE
 
 
-def _gpus(node: Node, node_groups: NodeGroups) -> int:
-    if not (resource := gpu_resource(node, node_groups)):
+def _gpus(node: Node, node_groups: NodeGroups, slices: Slices) -> int:
+    if not gpu_resource(node, node_groups, slices):
         return 0
     if (label := node.labels.get(_GPU_COUNT_LABEL, "")).isdecimal() and len(label) < 3:
         return int(label)
-    count = (node.capacity or node.allocatable).get(resource, 0)
+    count = gpu_count(node, slices)
     return count if 0 < count <= _MOST_GPUS else 1
 
 

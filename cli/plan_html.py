@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import jinja2
 
-from cli import money, output, plan_bill_text
+from cli import headroom, money, output, plan_bill_text
 from cli.plan_bill import Bill
 from cli.plan_inputs import Inputs
 from cli.plan_map import Fate, Tile, node_map
@@ -43,6 +43,7 @@ def page(inputs: Inputs, plan: Plan, bill: Bill, bound: float, suggestions: Sugg
         suggestions=suggestions,
         groups=nodes_by_group(plan, inputs.node_groups),
         zones=zones,
+        buffers=[(each, headroom.cost(each)) for each in plan.buffers],
         kept=before[Fate.KEPT],
         removed=before[Fate.REMOVED],
         new=after[Fate.NEW],

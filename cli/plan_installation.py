@@ -47,6 +47,10 @@ class Installation:
             self._in_flight = read_in_flight(tx, groups, unsettled, self.settings.repeat_eviction_delay)
             self._paused = actions.what_is_paused(tx) if tx.installation.paused else ""
 
+    @property
+    def unread_device_kinds(self) -> tuple[str, ...]:
+        return self._setup.unread_device_kinds
+
     def inputs(self, snapshot: Snapshot, labels: Sequence[str]) -> Inputs:
         loop, settings = self._loop, self.settings
         if loop is None:

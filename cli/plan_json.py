@@ -1,5 +1,6 @@
 """The public JSON of `plan` and `explain`."""
 
+from cli import headroom, plan_devices
 from cli.operators.times import exact
 from cli.plan_bill import Bill, new_node_price
 from cli.plan_inputs import Inputs
@@ -30,7 +31,9 @@ def as_json(inputs: Inputs, plan: Plan, bill: Bill, about: str = "") -> dict[str
 
     return {
         "nodes": [
-            _node_json(verdict) | _price_json(bill.node_prices.get(verdict.node.name), verdict.price, bill)
+            _node_json(verdict)
+            | _price_json(bill.node_prices.get(verdict.node.name), verdict.price, bill)
+            | (plan_devices.as_json(inputs.snapshot, about) if about else {})
             for verdict in plan.verdicts
             if about in ("", verdict.node.name)
         ],
@@ -64,6 +67,7 @@ def as_json(inputs: Inputs, plan: Plan, bill: Bill, about: str = "") -> dict[str
             for each in plan.impacts
             if not about or about in each.nodes
         ],
+        "buffers": headroom.as_json(plan.buffers, about),
         "zones": [{"zone": zone or None, "before": old, "after": new} for zone, old, new in nodes_by_zone(plan)],
         "groups": [total._asdict() for total in nodes_by_group(plan, inputs.node_groups)],
         "hourly_cost": _bill_json(bill, lower_bound_of(inputs, plan, bill)),
@@ -108,6 +112,7 @@ def _node_json(verdict: Verdict) -> dict[str, object]:
         "name": verdict.node.name,
         "group": verdict.group or None,
         "utilization": round(verdict.utilization, 4),
+        "utilization_resource": verdict.utilization_resource,
         "verdict": "remove" if verdict.unneeded else "keep",
         "reasons": [
             {"code": r.code, "message": r.message} | ({"until": exact(r.until)} if r.until else {})

@@ -15,12 +15,16 @@ from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pdb, Pod
 from ebbtide.planner.accelerators import gpu_resource
 from ebbtide.planner.eviction_rules import controller_kind
+from ebbtide.planner.gpu_totals import resource_of
+from ebbtide.planner.node_devices import NodeDevices
 from ebbtide.planner.reasons import Code, Reason, subject_of
 from ebbtide.planner.results import Plan, Verdict
 from ebbtide.prices.machines import SPOT, capacity_type_of
 from ebbtide.settings import Settings
+from ebbtide.settings.spellings import gpu_bounds
 
 # With no margin at all, nodes would be replaced whenever a spot price moved.
+_MANY_GPUS = 100_000
 _SMALL_SAVING = 0.02
 _THRESHOLD_STEPS = 20
 
@@ -67,9 +71,11 @@ class Levers:
     def thresholds(self) -> dict[str, Lever]:
         """By node. Each lever goes just above the fullest node that it holds."""
         groups, held = self.inputs.node_groups, defaultdict[tuple[str, str], list[Verdict]](list)
+        devices = NodeDevices(self.inputs.snapshot)
         for verdict in self.plan.verdicts:
             if verdict.group in groups.by_id and any(each.code is Code.UTILIZED for each in verdict.reasons):
-                name = f"scale_down{'_gpu' * bool(gpu_resource(verdict.node, groups))}_utilization_threshold"
+                gpu = gpu_resource(verdict.node, groups, devices.slices(verdict.node.name))
+                name = f"scale_down{'_gpu' * bool(gpu)}_utilization_threshold"
                 has_own = getattr(groups.by_id[verdict.group].options, name) is not None
                 held[name, verdict.group * has_own] += [verdict] if verdict.utilization <= 1 else []
         found: dict[str, Lever] = {}
@@ -104,6 +110,8 @@ class Levers:
         for name in ("cores_total", "memory_total"):
             (least, most), usual = getattr(self.settings, name), getattr(Settings(), name)[1]
             found += [_flag(name, (least, usual), f"{least}:{usual}")] if most < usual else []
+        for kind, least, _ in dict.fromkeys(map(gpu_bounds, self.settings.gpu_total)):
+            found.append(_gpu_total(self.settings, kind, least, _MANY_GPUS))
         return found
 
     @cached_property
@@ -123,6 +131,12 @@ def _flag(name: str, value: object, spelled: str = "") -> Lever:
     flag, changes = f"--{name.replace('_', '-')}", dict[str, Any]({name: value})
     action = f"Set {flag}={spelled or str(value).lower()}."
     return Lever(flag, action, lambda inputs: _with_settings(inputs, **changes))
+
+
+def _gpu_total(settings: Settings, kind: str, least: int, most: int) -> Lever:
+    others = tuple(each for each in settings.gpu_total if gpu_bounds(each)[0] != kind)
+    spelled = f"{kind}:{least}:{most}"
+    return replace(_flag("gpu_total", (*others, spelled), spelled), subject=f"--gpu-total={kind}")
 
 
 def _switch(name: str) -> Lever:
@@ -289,7 +303,10 @@ def _group_maximum(levers: Levers, reason: Reason, _: Verdict) -> Iterator[Lever
         yield lever
 
 
-def _cluster_minimum(levers: Levers, _: Reason, __: Verdict) -> Iterator[Lever]:
+def _cluster_minimum(levers: Levers, reason: Reason, _: Verdict) -> Iterator[Lever]:
+    for kind, _least, most in map(gpu_bounds, levers.settings.gpu_total):
+        if reason.message.endswith(f" {resource_of(kind)}"):
+            return iter([_gpu_total(levers.settings, kind, 0, most)])
     totals = {name: getattr(levers.settings, name) for name in ("cores_total", "memory_total")}
     lowered = [_flag(name, (0, most), f"0:{most}") for name, (least, most) in totals.items() if least]
     if len(lowered) > 1:

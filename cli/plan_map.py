@@ -10,9 +10,12 @@ from cli.plan_inputs import Inputs
 from cli.plan_new_nodes import daemons_of, successors_without_node
 from cli.plan_totals import is_leaving
 from ebbtide.cluster.objects import Node, Shape
-from ebbtide.planner.accelerators import accelerators_in
+from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.accelerators import accelerator_slices, accelerators_in, published_count
 from ebbtide.planner.eviction_rules import is_expendable
+from ebbtide.planner.node_devices import NodeDevices, Slices
 from ebbtide.planner.results import Plan
+from ebbtide.planner.simulation.device_counts import device_requests
 
 
 class Fate(StrEnum):
@@ -40,16 +43,23 @@ def node_map(inputs: Inputs, plan: Plan) -> dict[str, dict[str, Place]]:
     """By zone and then by group. "" stands for none, and comes last."""
     present, arriving = _loads(inputs, plan)
     places: dict[tuple[str, str], Place] = defaultdict(Place)
+    snapshot, devices = inputs.snapshot, NodeDevices(inputs.snapshot)
     for verdict in plan.verdicts:
         node, place = verdict.node, places[verdict.node.zone, verdict.group]
         goes = verdict.unneeded or is_leaving(verdict, plan)
-        place.before.append(Tile(node.name, Fate.REMOVED if goes else Fate.KEPT, _percent(node, present[node.name])))
+        slices, shapes = devices.slices(node.name), present[node.name]
+        place.before.append(
+            Tile(node.name, Fate.REMOVED if goes else Fate.KEPT, _percent(node, slices, shapes, snapshot))
+        )
         if not goes:
-            place.after.append(Tile(node.name, Fate.KEPT, _percent(node, [*present[node.name], *arriving[node.name]])))
+            place.after.append(
+                Tile(node.name, Fate.KEPT, _percent(node, slices, shapes + arriving[node.name], snapshot))
+            )
     daemons = {group: daemons_of(template) for group, template in plan.templates.items()}
     for name, group, zone in _coming(plan):
         node = plan.templates[group].node if group in plan.templates else Node(name=name)
-        percent = _percent(node, [*daemons.get(group, ()), *arriving[name]])
+        slices = plan.templates[group].slices if group in plan.templates else ()
+        percent = _percent(node, slices, [*daemons.get(group, ()), *arriving[name]], snapshot)
         places[zone or node.zone, group].after.append(Tile(name, Fate.NEW, percent))
 
     zones: dict[str, dict[str, Place]] = {}
@@ -86,7 +96,10 @@ def _loads(inputs: Inputs, plan: Plan) -> tuple[dict[str, list[Shape]], dict[str
     return present, arriving
 
 
-def _percent(node: Node, shapes: Sequence[Shape]) -> int:
+def _percent(node: Node, slices: Slices, shapes: Sequence[Shape], snapshot: Snapshot) -> int:
     offered = {name: node.allocatable.get(name, 0) for name in ("cpu", "memory", *accelerators_in(node.allocatable))}
-    shares = (sum(shape.requests.get(name, 0) for shape in shapes) / room for name, room in offered.items() if room)
+    shares = [sum(shape.requests.get(name, 0) for shape in shapes) / room for name, room in offered.items() if room]
+    if cards := published_count(accelerator_slices(slices)):
+        firsts = (request[0] for shape in shapes for request in device_requests(shape, snapshot))
+        shares.append(sum(each.count or cards for each in firsts if not each.admin_access) / cards)
     return min(round(100 * max(shares, default=0.0)), 100)

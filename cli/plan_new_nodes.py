@@ -1,6 +1,7 @@
 """The nodes that a plan makes up: successors, and those of its other scale-ups."""
 
 from collections import Counter, defaultdict
+from itertools import count, islice
 from typing import NamedTuple
 
 from ebbtide.cluster.objects import Shape
@@ -55,10 +56,13 @@ def new_nodes(plan: Plan) -> list[NewNode]:
     for verdict in (verdict for replacement in plan.replacements for verdict in replacement.old_nodes):
         for _, to in verdict.moves:
             origins[to][verdict.node.name] = None
-    # The planner numbers a group's successors from where these end.
-    others = [(each.group, number + 1) for each in plan.scale_ups for number in range(each.delta)]
+    # The planner numbers a group's new nodes for pending pods first, then successors, then those for buffers.
+    taken, others = {each.name for each in _successors(plan)}, []
+    for scale_up in plan.scale_ups:
+        names = (f"{scale_up.group} (new node {number})" for number in count(1))
+        others += [(name, scale_up.group) for name in islice((n for n in names if n not in taken), scale_up.delta)]
     return [
-        *(NewNode(f"{group} (new node {number})", group, False, False, []) for group, number in others),
+        *(NewNode(name, group, False, False, []) for name, group in others),
         *(
             NewNode(each.name, each.group, True, each.is_ordered, list(origins[each.name]))
             for each in _successors(plan)

@@ -11,6 +11,7 @@ from cli import output
 from cli.basis import Basis, Source
 from cli.operators import options
 from cli.operators.opening import missing_file, open_database
+from cli.plan_devices import with_devices_as_read
 from cli.plan_inputs import Inputs, by_flags
 from ebbtide.dumps.reading import read_dump
 from ebbtide.errors import EbbtideError
@@ -65,10 +66,12 @@ def _of_cluster(
             installation = Installation(database, client.cluster_uid(), settings, arguments.given)
     except EbbtideError as error:
         output.warn(why := f"the loop's flags, groups and work under way are left out: {error}")
+    snapshot = read_snapshot(client, installation.settings if installation else settings)
     if installation:
-        return installation.inputs(read_snapshot(client, installation.settings), arguments.group_labels), installation
-    basis = Basis(Source.FLAGS, notes=(why,))
-    return by_flags(basis, read_snapshot(client, settings), settings, arguments.group_labels), None
+        inputs = installation.inputs(snapshot, arguments.group_labels)
+    else:
+        inputs = by_flags(Basis(Source.FLAGS, notes=(why,)), snapshot, settings, arguments.group_labels)
+    return with_devices_as_read(inputs, installation.unread_device_kinds if installation else ()), installation
 
 
 def make_preview(inputs: Inputs, explain: str = "") -> Plan:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.reasons import Code
-from ebbtide.planner.results import GroupHealth, Plan
+from ebbtide.planner.results import BufferReport, GroupHealth, Plan
 from ebbtide.providers.base import Group, GroupOptions, Instance, instance_key
 
 _UNHELPED_PODS = 50
@@ -92,6 +92,7 @@ class Report(Struct):
     unhelped: dict[str, dict[str, str]] = {}
     # The first of the instances that stay although they have had no node for the provision time.
     unregistered: list[InstanceReport] = []
+    buffers: list[BufferReport] = []
 
 
 def unneeded_nodes(plan: Plan) -> Counter[str]:
@@ -135,6 +136,7 @@ def report_of(plan: Plan, node_groups: NodeGroups, memory: Memory) -> Report:
             for group in node_groups.by_id.values()
         ],
         health=plan.cluster_health,
+        buffers=plan.buffers,
         cooldowns=plan.cooldowns,
         pending_pods=len(plan.unhelped.keys() | plan.expected.keys()),
         unhelped={

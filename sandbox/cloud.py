@@ -65,6 +65,9 @@ class Group:
     launched: int = 0
     # Of a node, for an hour. While no group has one, the cloud has no pricing call.
     price: float | None = None
+    # How many each node publishes, and how long after it is Ready a new node does so.
+    devices: int = 0
+    publish_seconds: float = 1.0
 
     @property
     def target_size(self) -> int:
@@ -139,6 +142,8 @@ class Cloud:
         for name in names:
             self._referee.instance_runs(name)
         in_parallel(self._kubelets.register, map(group.node, names))
+        if group.devices:
+            in_parallel(lambda name: self._kubelets.publish(name, group.devices), names)
         return names
 
     def remove_by_someone_else(self, name: str) -> None:
@@ -205,6 +210,8 @@ class Cloud:
         if instance.launch != Launch.NEVER_REGISTERS:
             self._kubelets.register(group.node(instance.name, is_ready=instance.launch == Launch.NORMAL))
             self._referee.note_activity()
+            if group.devices and instance.launch == Launch.NORMAL:
+                self._timers.after(group.publish_seconds, self._kubelets.publish, instance.name, group.devices)
             if instance.name in self._referee.removed_at:
                 self._kubelets.power_off(instance.name)
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from sandbox import manifests
+from sandbox import devices, manifests
 from sandbox.api import NODES, Api, ApiError, Object, pod_path
 from sandbox.mirror import Mirror, key_of
 from sandbox.timers import Timers
@@ -21,6 +21,7 @@ class Kubelets:
         self._api, self._pods, self._timers = api, pods, timers
         self._keys_by_node: defaultdict[str, set[str]] = defaultdict(set)
         self._powered_off: set[str] = set()
+        self._publishing: set[str] = set()
         pods.listeners.append(self._on_pod)
 
     def pods_on(self, node: str) -> list[Object]:
@@ -29,17 +30,29 @@ class Kubelets:
 
     def register(self, node: Object) -> None:
         self._powered_off.discard(node["metadata"]["name"])
+        self._create(node)
+
+    def publish(self, node: str, cards: int) -> None:
+        """Do what a device driver does once it has started on the node."""
+        self._publishing.add(node)
+        self._create(devices.resource_slice(node, cards))
+        if node in self._powered_off:
+            self._api.delete(f"{devices.SLICES}/{node}")
+
+    def _create(self, manifest: Object) -> None:
         try:
-            self._api.create(node)
+            self._api.create(manifest)
         except ApiError as error:
             # An earlier try got through, and its reply was lost.
             if error.status != 409:
                 raise
 
     def power_off(self, node: str) -> None:
-        """Do what the cloud's node controller and the pod collector do for a machine that has gone."""
+        """Do what the cloud's node controller and the collectors do for a machine that has gone."""
         self._powered_off.add(node)
         self._api.delete(f"{NODES}/{node}")
+        if node in self._publishing:
+            self._api.delete(f"{devices.SLICES}/{node}")
         for pod in self.pods_on(node):
             self._timers.after(0, self._remove, pod)
 

@@ -5,6 +5,7 @@ import secrets
 import shutil
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from ebbtide.programs import find_program
@@ -21,6 +22,7 @@ CONTROLLERS = (
     "persistentvolume-binder-controller",
     "replicaset-controller",
     "replicationcontroller-controller",
+    "resourceclaim-controller",
     "statefulset-controller",
 )
 # Each of these waits for a controller that isn't run: one that lifts a taint, makes an account, or drops a finalizer.
@@ -47,7 +49,7 @@ class Request:
 
 
 class ApiServer(Server):
-    def __init__(self, folder: Path, etcd_url: str, *, audit: bool) -> None:
+    def __init__(self, folder: Path, etcd_url: str, *, audit: bool, watch_cache: bool = True) -> None:
         self._folder, self.port = folder, free_port()
         self.certificate, self.key = folder / "apiserver.crt", folder / "apiserver.key"
         self.tokens = {user: secrets.token_hex(16) for user in ("sandbox", "autoscaler")}
@@ -71,6 +73,7 @@ class ApiServer(Server):
             f"--disable-admission-plugins={_ADMISSION_OFF}",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
+            f"--watch-cache={watch_cache}",
         ]
         if audit:
             (folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
@@ -89,12 +92,12 @@ class ApiServer(Server):
 class Plane(AbstractContextManager["Plane"]):
     """Without `controllers`, call `start_controllers` after filling it: a large cluster is built faster that way."""
 
-    def __init__(self, *, audit: bool = False, controllers: bool = True) -> None:
+    def __init__(self, *, audit: bool = False, controllers: bool = True, watch_cache: bool = True) -> None:
         self.folder = scratch_folder("plane")
         self.controller_manager: Child | None = None
         self.scheduler: Child | None = None
-        self._audit_offset = 0
-        self.api_server = ApiServer(self.folder, self._start_etcd(), audit=audit)
+        self._audit_offset, self._wiped_at = 0, datetime.now(UTC)
+        self.api_server = ApiServer(self.folder, self._start_etcd(), audit=audit, watch_cache=watch_cache)
         self.api_server.start()
         self.api = self.api_server.api
         # Of an administrator whose requests are audited.
@@ -145,8 +148,8 @@ class Plane(AbstractContextManager["Plane"]):
             log.seek(self._audit_offset)
             entries = [json.loads(line) for line in log if line.endswith(b"\n")]
         requests = {}
-        # A watch is logged when it starts and again when it ends.
-        for entry in entries:
+        # A watch is logged when it starts and again when it ends, which may be after a wipe.
+        for entry in (e for e in entries if datetime.fromisoformat(e["requestReceivedTimestamp"]) >= self._wiped_at):
             target = entry.get("objectRef", {})
             requests[entry["auditID"]] = Request(
                 user=entry["user"]["username"],
@@ -164,6 +167,7 @@ class Plane(AbstractContextManager["Plane"]):
             child.check()
             child.thaw()
         self._wiper.wipe()
+        self._wiped_at = datetime.now(UTC)
         if (log := self.folder / "audit.log").exists():
             self._audit_offset = log.read_bytes().rfind(b"\n") + 1
 

@@ -11,6 +11,7 @@ from sandbox import apps, manifests, waiting
 from sandbox.api import ALL_PODS, NODES, ApiError, Object, collection_path, pod_path
 from sandbox.cloud import Cloud, Group
 from sandbox.cloud_server import CloudServer
+from sandbox.devices import CLASSES, DEVICE_CLASS, claim_template, device_class
 from sandbox.kubelets import Kubelets
 from sandbox.mirror import Mirror, key_of
 from sandbox.plane import Plane
@@ -65,6 +66,7 @@ class World(AbstractContextManager["World"]):
         cpu: int = 4,
         memory_gib: int = 16,
         gpus: int = 0,
+        devices: int = 0,
         labels: dict[str, str] | None = None,
         taints: Sequence[Object] = (),
         template: bool = False,
@@ -73,7 +75,7 @@ class World(AbstractContextManager["World"]):
         capacity, labels = {"cpu": str(cpu), "memory": f"{memory_gib}Gi", "pods": "110"}, dict(labels or {})
         if gpus:
             capacity[manifests.GPU], labels[manifests.GPU_LABEL] = str(gpus), "simulated"
-        group = Group(name, min_size, max_size, capacity, labels, list(taints), template)
+        group = Group(name, min_size, max_size, capacity, labels, list(taints), template, devices=devices)
         names = self.cloud.add_running(group, size)
         self.until(lambda: all(map(self._nodes.get, names)), f"the nodes of {name}")
         return names
@@ -150,6 +152,13 @@ class World(AbstractContextManager["World"]):
             return bool(seen and seen["metadata"]["uid"] == uid and (not on or seen["status"]["phase"] != "Pending"))
 
         self.until(in_place, f"the pod {name}")
+
+    def claim_template(self, name: str, count: int = 1) -> list[Object]:
+        """A template for `count` devices, and their class. Returns the `resourceClaims` of a pod that uses it."""
+        if not self.api.answers(f"{CLASSES}/{DEVICE_CLASS}"):
+            self.api.create(device_class())
+        self.api.create(claim_template(name, count))
+        return [{"name": "card", "resourceClaimTemplateName": name}]
 
     def priority_class(self, name: str, value: int) -> None:
         self.api.create(

@@ -25,7 +25,7 @@ from scheduler.leadership.database_lease import DatabaseLease
 from scheduler.observability.activity import Activity
 from scheduler.observability.starting import start_observability
 from scheduler.reconcile.run_once import LoopResult, Reconciler
-from scheduler.triggers import Triggers
+from scheduler.triggers import Triggers, offers_devices
 from workers.engine import dispatch
 from workers.engine.queues import Task
 from workers.engine.runtime import Runtime
@@ -179,7 +179,8 @@ class Loop:
             if is_new and self._settings.frequent_loops_enabled:
                 self._triggers.saw_unschedulable_pod()
             elif self._awaits_scheduling and before and after and after.node_name and not before.node_name:
-                self._want("a pod has landed")
+                if self._is_frequent:
+                    self._triggers.saw_awaited_pod_land()
             elif before and after:
                 self._saw_pod_change(before, after)
         elif kind is kinds.NODE and after:
@@ -188,6 +189,12 @@ class Loop:
             self._wakeups.saw_pdb_allow_more(after.namespace, after.name)
             if self._has_waiting_nodes:
                 self._want("a budget refilled")
+        elif kind in kinds.DEVICES and self._awaits_room and offers_devices(before, after):
+            self._want("devices were published or freed")
+
+    @property
+    def _awaits_room(self) -> bool:
+        return self._has_waiting_nodes or self._awaits_successors or self._awaits_scheduling
 
     def _saw_node(self, before: Node | None, after: Node) -> None:
         settings = self._settings

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from ebbtide.cluster.devices import ResourceClaim, ResourceSlice
 from workers.engine import dispatch
 from workers.engine.queues import Task
 
@@ -19,6 +20,13 @@ _LEAST_GAP_SECONDS, _MOST_GAP_SECONDS = 0.2, 5.0
 _GAP, _GAP_FOR_TIMERS, _GAP_FOR_PODS = 3.0, 1.0, 0.5
 
 
+def offers_devices(before: object, after: object) -> bool:
+    """Whether a change to an object may have made devices available. None stands for absent."""
+    if isinstance(before, ResourceClaim):
+        return bool(before.allocation) and not (isinstance(after, ResourceClaim) and after.allocation)
+    return isinstance(after, ResourceSlice) and after != before
+
+
 class Triggers:
     """Collects reasons to run the loop, and sends it a tick when the first of them is due."""
 
@@ -27,7 +35,7 @@ class Triggers:
         self._changed = threading.Condition()
         self._wanted_at, self._why = math.inf, ""
         self._is_hurried = False
-        self._timer = math.inf
+        self._timer = self._landed_at = math.inf
         self._burst_began, self._last_pod = math.inf, math.inf
         self._patience = _LEAST_PATIENCE
         self._ended_at = self._run_seconds = self._resend_at = 0.0
@@ -59,6 +67,14 @@ class Triggers:
                 self._burst_began = self._last_pod
                 self._changed.notify()
 
+    def saw_awaited_pod_land(self) -> None:
+        """Once no more land, the workers have nothing to do until the next plan, so it need not leave them time."""
+        with self._changed:
+            is_first, self._landed_at = self._landed_at == math.inf, time.monotonic()
+            self.want("a pod has landed")
+            if is_first:
+                self._changed.notify()
+
     def is_due(self, for_seconds: float = 0.0) -> bool:
         with self._changed:
             return time.monotonic() >= self._due_at() + for_seconds
@@ -77,7 +93,7 @@ class Triggers:
             still_arriving = self._burst_began < math.inf and time.monotonic() < self._last_pod + _QUIET_SECONDS
             self._patience = min(2 * self._patience, _MOST_PATIENCE) if still_arriving else _LEAST_PATIENCE
             self._wanted_at = self._timer = self._burst_began = self._last_pod = self._ended_at = math.inf
-            self._is_hurried = False
+            self._is_hurried, self._landed_at = False, math.inf
 
     def loop_ended(self, run_seconds: float) -> None:
         with self._changed:
@@ -89,7 +105,7 @@ class Triggers:
         return min(
             max(self._wanted_at, self._gap_ends_at(0.0 if self._is_hurried else _GAP)),
             max(self._timer, self._gap_ends_at(_GAP_FOR_TIMERS)),
-            max(for_pods, self._gap_ends_at(_GAP_FOR_PODS)),
+            max(min(for_pods, self._landed_at + _QUIET_SECONDS), self._gap_ends_at(_GAP_FOR_PODS)),
         )
 
     def _gap_ends_at(self, multiple: float) -> float:

@@ -11,6 +11,8 @@ import msgspec
 from cli import output
 from cli.basis import Basis, Source
 from cli.operators import options, rivals, stored_loop
+from cli.operators.buffer_checks import check_buffers
+from cli.operators.device_checks import check_devices
 from cli.operators.findings import Finding, Status
 from cli.operators.group_checks import check_listing, match_instances
 from cli.operators.opening import missing_file, open_database
@@ -90,6 +92,7 @@ class Checkup:
             "redis": (self._redis, "check --redis-url, and that the server is up"),
             "cluster": (self._cluster, "check --kubeconfig, and try `kubectl get nodes` with it"),
             "permissions": (self._permissions, "check that the credentials have not expired"),
+            "devices": (self._devices, "see to the other problems first"),
             "provider": (self._cloud, "check --cloud-provider, --cloud-config and the cloud's credentials"),
             "prices": (self._prices, "correct the price file; see docs/prices.md"),
             "rivals": (self._rivals, "see to the other problems first, and check the cloud's permissions"),
@@ -187,6 +190,17 @@ class Checkup:
             yield Finding(Status.PROBLEM, f"may not {what}, {each.why}", f"add to ebbtide's {role}: {{{rule}}}")
         if not denied:
             yield Finding(Status.OK, f"all {len(needed)} are granted")
+        if self._settings.has_buffers:
+            yield from check_buffers(client, self._settings)
+
+    def _devices(self) -> Iterator[Finding]:
+        if (client := self._client) is None:
+            yield _NO_CLUSTER
+            return
+        wanted = filter(permissions.is_for_devices, permissions.needed(self._settings))
+        denied = [each for each in wanted if not _is_allowed(client, each)]
+        is_running = self.basis.loop is not None and self.basis.loop.running
+        yield check_devices(client, denied, self._setup.unread_device_kinds if self._setup and is_running else ())
 
     def _cloud(self) -> Iterator[Finding]:
         if self._is_unused and _PROVIDER_FLAGS.isdisjoint(self._given):

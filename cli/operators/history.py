@@ -20,8 +20,8 @@ _OPTIONAL = ("node", "group", "pod", "by", "replacement", "target")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--node", type=name_of("node"), metavar="NAME")
-    add("--group", type=options.words, metavar="ID")
+    add("--node", type=name_of("node"), metavar="NAME", help="entries about this node")
+    add("--group", type=options.words, metavar="ID", help="entries about this node group")
     about_pod = "its evictions and scale-ups, and the eviction of the pod that it replaced; a final * matches any rest"
     add("--pod", type=_pod, metavar="[NAMESPACE/]NAME", help=about_pod)
     add(

@@ -10,10 +10,10 @@ from models.node_requests import Selection
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("nodes", nargs="*", type=options.name_of("node"), metavar="NODE")
+    parser.add_argument("nodes", nargs="*", type=options.name_of("node"), metavar="NODE", help="nodes by name")
     by_label = "the nodes that match now, written as for kubectl: pool=web,zone!=a"
     parser.add_argument("-l", "--selector", action="append", type=_selector, metavar="LABELS", help=by_label)
-    parser.add_argument("--group", action="append", type=options.words, metavar="ID", help="the nodes that it has now")
+    parser.add_argument("--group", action="append", type=options.words, metavar="ID", help="a node group's nodes")
 
 
 def selection(arguments: argparse.Namespace) -> Selection:

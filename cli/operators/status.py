@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter
 
-from cli import money, output
+from cli import headroom, money, output
 from cli.operators import due_nodes, options, progress, replacement_views, steering, views
 from cli.operators.opening import open_database
 from cli.operators.times import exact, span, stamp
@@ -35,6 +35,7 @@ def run(arguments: argparse.Namespace, settings: Settings) -> int:
         _show_replacements(screen, seen)
         _show_work(screen, seen)
         due_nodes.show(screen, seen)
+        headroom.show(screen, seen.report.buffers)
         screen.short_section("Nodes held back for their workloads", ["node", "reason", "why"], _held(seen))
         strays = [(each.id, each.group, each.why) for each in seen.report.unregistered]
         screen.short_section("Instances that have no node", ["instance", "group", "why it stays"], strays)
@@ -111,6 +112,7 @@ def _as_json(seen: Overview) -> dict[str, object]:
             }
             for group in seen.report.groups
         ],
+        "buffers": headroom.as_json(seen.report.buffers),
         "cooldowns": [
             {"group": g or None, "after": cause, "until": exact(ends)} for g, cause, ends in _cooldowns(seen)
         ],

@@ -62,7 +62,7 @@ def _pause(arguments: argparse.Namespace, settings: Settings) -> int:
     by = signature(arguments, settings)
     with open_database(settings) as database, database.write() as tx:
         action = actions.pause(tx, by, scale_up_too=arguments.growth, seconds=arguments.seconds)
-    consequence = "Nodes that have lost no pod are given back; the others wait until the pause ends."
+    consequence = "Nodes that have lost no pod are untainted; the others wait until the pause ends."
     report(arguments, action, f"P{action.result[1:]}. {consequence}")
     return 0
 
@@ -77,7 +77,7 @@ def _resume(arguments: argparse.Namespace, settings: Settings) -> int:
 
 def _resolve_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("deletion", type=options.words, metavar="ID|NODE", help="a stuck deletion, or its node")
-    effects = "deleted closes the record and leaves the taint; running reopens the node if the provider agrees"
+    effects = "deleted closes the record and leaves the taint; running untaints the node if the provider agrees"
     parser.add_argument("--as", dest="finding", required=True, choices=("deleted", "running"), help=effects)
     options.add_signature(parser)
 

@@ -113,8 +113,8 @@ def cached_list(
 
 
 def is_dispensable(kind: kinds.Kind, error: BaseException | None) -> bool:
-    """Whether a read failed only because RBAC forbids a kind that ebbtide can do without."""
-    return kind.is_optional and isinstance(error, ApiError) and error.status == 403
+    """Whether a read failed only because a kind that ebbtide can do without is forbidden, or is not served."""
+    return kind.is_optional and isinstance(error, ApiError) and error.status in (403, 404)
 
 
 def get_pvc(client: Client, namespace: str, name: str) -> Pvc | None:

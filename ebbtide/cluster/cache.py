@@ -23,7 +23,9 @@ _WATCH_SECONDS = 30
 _SILENCE_SECONDS = _WATCH_SECONDS + 10
 # A watch that opens after a failure is still delivering what it missed, or about to say that it can't.
 _CATCH_UP_SECONDS = 1.0
-_FORBIDDEN_RETRY_SECONDS = 30.0
+# The wait before an optional kind that was refused is asked for again. It doubles, and starts short for a kind that
+# could be watched before, since that refusal is likely to pass.
+_LOST_RETRY_SECONDS, _ABSENT_RETRY_SECONDS, _MOST_RETRY_SECONDS = 1.0, 30.0, 300.0
 
 # Called with the kind, the object before and the object after; None stands for absent.
 Listener = Callable[[kinds.Kind, Any, Any], None]
@@ -38,6 +40,8 @@ class _Source:
 
 def _sources(settings: Settings) -> list[_Source]:
     sources = [_Source(kind, kind.path) for kind in kinds.WATCHED]
+    if settings.has_buffers:
+        sources += [_Source(kind, kind.path) for kind in kinds.HEADROOM]
     if "priority" in settings.expander:
         path = f"/api/v1/namespaces/{settings.namespace}/configmaps"
         sources.append(_Source(kinds.CONFIG_MAP, path, f"metadata.name={keys.PRIORITY_CONFIG_MAP}"))
@@ -70,7 +74,9 @@ class _Mirror:
         self._version = ""
         self._trouble = "not listed yet"
         self._trusted_from = 0.0
-        self.is_forbidden = False
+        # From the refusal of an optional kind until a watch opens. A list is not enough, as it would soon be stale.
+        self.is_absent = False
+        self._retry_seconds = _ABSENT_RETRY_SECONDS
 
     @property
     def trouble(self) -> str:
@@ -89,9 +95,8 @@ class _Mirror:
                     self._list()
                 self._watch()
             except Exception as error:
-                if api.is_dispensable(self.source.kind, error):
-                    self.is_forbidden, self._version, self._trouble = True, "", ""
-                    self._stopped.wait(_FORBIDDEN_RETRY_SECONDS)
+                if self.is_absent or api.is_dispensable(self.source.kind, error):
+                    self._do_without(error)
                     continue
                 self._trouble = str(error)
                 has_expired = isinstance(error, ApiError) and error.status == 410
@@ -103,17 +108,28 @@ class _Mirror:
             if failures:
                 self._stopped.wait(doubling(0.1, failures, 3.0))
 
+    def _do_without(self, error: Exception) -> None:
+        """Its objects are kept, because a snapshot that is being taken must not find the kind known and empty."""
+        is_lost = self._retry_seconds == _LOST_RETRY_SECONDS
+        level = logging.DEBUG if self.is_absent else logging.WARNING if is_lost else logging.INFO
+        log.log(level, "planning without %s: %s", self.source.kind.plural, error)
+        self.is_absent, self._version, self._trouble = True, "", ""
+        self._stopped.wait(self._retry_seconds)
+        self._retry_seconds = min(2 * self._retry_seconds, _MOST_RETRY_SECONDS)
+
     def _list(self) -> None:
         objects: dict[Any, Any] = {}
         for page in api.pages(self._client, self.source.kind, self.source.selector, self.source.path):
             objects |= page.items
             version = page.resource_version
         before, self._objects, self._version, self._trouble = self._objects, objects, version, ""
-        self.is_forbidden = False
         for key, item in objects.items():
             self._listener(self.source.kind, before.get(key), item)
 
     def _opened(self) -> None:
+        if self.is_absent:
+            log.info("planning with %s, which can now be read", self.source.kind.plural)
+        self.is_absent, self._retry_seconds = False, _LOST_RETRY_SECONDS
         if self._trouble:
             self._trusted_from = time.monotonic() + _CATCH_UP_SECONDS
             self._trouble = ""
@@ -163,4 +179,4 @@ class Cache:
     def snapshot(self) -> Snapshot:
         if trouble := self.trouble():
             raise EbbtideError(trouble)
-        return Snapshot.of({each.source.kind: each.objects() for each in self._mirrors if not each.is_forbidden})
+        return Snapshot.of({each.source.kind: each.objects() for each in self._mirrors if not each.is_absent})

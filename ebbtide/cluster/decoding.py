@@ -11,10 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from ebbtide.cluster import kinds, objects
+from ebbtide.cluster import buffers, devices, kinds, objects
 from ebbtide.cluster.kinds import Kind
+from ebbtide.cluster.wire import buffers as wire_buffers
+from ebbtide.cluster.wire import devices as wire_devices
 from ebbtide.cluster.wire import nodes, pods, storage, workloads
-from ebbtide.cluster.wire.common import FrozenWire, Wire
+from ebbtide.cluster.wire.common import FrozenWire, Wire, plain_json
 from ebbtide.cluster.wire.shapes import shared
 
 _FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
@@ -27,6 +29,9 @@ _FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
     **dict.fromkeys(kinds.CONTROLLERS, (workloads.WireController, objects.Controller)),
     kinds.DAEMON_SET: (workloads.WireDaemonSet, objects.Controller),
     kinds.DEPLOYMENT: (workloads.WireDeployment, objects.Deployment),
+    kinds.CAPACITY_BUFFER: (wire_buffers.WireCapacityBuffer, buffers.CapacityBuffer),
+    kinds.POD_TEMPLATE: (wire_buffers.WirePodTemplate, buffers.PodTemplate),
+    kinds.RESOURCE_QUOTA: (wire_buffers.WireResourceQuota, buffers.ResourceQuota),
     kinds.PVC: (storage.WirePvc, objects.Pvc),
     kinds.VOLUME: (storage.WireVolume, objects.Volume),
     kinds.STORAGE_CLASS: (storage.WireStorageClass, objects.StorageClass),
@@ -34,6 +39,10 @@ _FORMS: dict[Kind, tuple[type[Wire], type[Struct]]] = {
     kinds.CSI_DRIVER: (storage.WireCsiDriver, objects.CsiDriver),
     kinds.STORAGE_CAPACITY: (storage.WireStorageCapacity, objects.StorageCapacity),
     kinds.VOLUME_ATTACHMENT: (storage.WireVolumeAttachment, objects.VolumeAttachment),
+    kinds.DEVICE_CLASS: (wire_devices.WireDeviceClass, devices.DeviceClass),
+    kinds.RESOURCE_SLICE: (wire_devices.WireResourceSlice, devices.ResourceSlice),
+    kinds.RESOURCE_CLAIM: (wire_devices.WireResourceClaim, devices.ResourceClaim),
+    kinds.CLAIM_TEMPLATE: (wire_devices.WireResourceClaimTemplate, devices.ResourceClaimTemplate),
 }
 _DECODERS: dict[Kind, Callable[[bytes | Raw], Any]] = {
     kind: msgspec.json.Decoder(wire).decode for kind, (wire, _) in _FORMS.items()
@@ -150,6 +159,9 @@ def _collect(body: bytes | Raw, document: _Document, found: dict[Kind, dict[str,
     # Custom resources reuse names such as Node and Job.
     if kind and document.api_version and document.api_version.rpartition("/")[0] != kind.group:
         return
+    # The same fields mean other things in earlier versions, where a resource claim could seem to ask for nothing.
+    if kind in kinds.DEVICES and kind and document.api_version not in (None, kind.api_version):
+        return
     if kind:
         raws = (document.items or ()) if name.endswith("List") else (body,)
         found.setdefault(kind, {}).update({_key(item): item for item in (decode_object(kind, raw) for raw in raws)})
@@ -186,22 +198,12 @@ def _key(item: objects.Node | objects.Pod | objects.Resource) -> str:
 
 
 def _decode_with_care(kind: Kind, body: bytes | Raw) -> Any:
-    # Numbers stay text here, so that one too large for a float is reported like any other bad value.
-    plain = _without_nulls(msgspec.json.Decoder(float_hook=str).decode(body))
-    wire: Any = _FORMS[kind][0]
+    plain = plain_json(body)
     try:
-        return msgspec.convert(plain, wire).read()
+        # Only JSON can fill a field that is kept raw.
+        return _DECODERS[kind](msgspec.json.encode(plain)).read()
     except ValueError as error:
         return _unreadable(kind, plain, _with_value(str(error), plain), f"unnamed-{zlib.crc32(body):08x}")
-
-
-def _without_nulls(value: Any) -> Any:
-    """Kubernetes reads a null as a field that is left out."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item) for item in value if item is not None]
-    return value
 
 
 def _at(value: Any, *path: str) -> Any:
@@ -239,4 +241,6 @@ def _unreadable(kind: Kind, plain: Any, why: str, spare_name: str) -> Any:
         return objects.Node(name=name, uid=uid, provider_id=text("spec", "providerID"), unreadable=why)
     if kind is kinds.VOLUME_ATTACHMENT:
         return objects.VolumeAttachment(name=name, node_name=node_name, unreadable=why)
+    if kind is kinds.RESOURCE_SLICE:
+        return devices.ResourceSlice(name=name, node_name=node_name, unreadable=why)
     return _FORMS[kind][1](name=name, namespace=namespace, unreadable=why)

@@ -8,7 +8,7 @@ class Kind:
     name: str
     api_version: str
     plural: str
-    # Only an opt-in feature needs it, so the loop goes on without it if RBAC forbids reading it.
+    # Few clusters need it, so the loop goes on without it if it is not served, or RBAC forbids reading it.
     is_optional: bool = False
 
     @property
@@ -50,11 +50,23 @@ JOB = Kind("Job", "batch/v1", "jobs")
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", is_optional=True)
 
+DEVICE_CLASS = Kind("DeviceClass", "resource.k8s.io/v1", "deviceclasses", is_optional=True)
+RESOURCE_SLICE = Kind("ResourceSlice", "resource.k8s.io/v1", "resourceslices", is_optional=True)
+RESOURCE_CLAIM = Kind("ResourceClaim", "resource.k8s.io/v1", "resourceclaims", is_optional=True)
+CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", "resource.k8s.io/v1", "resourceclaimtemplates", is_optional=True)
+
+CAPACITY_BUFFER = Kind("CapacityBuffer", "autoscaling.x-k8s.io/v1beta1", "capacitybuffers", is_optional=True)
+POD_TEMPLATE = Kind("PodTemplate", "v1", "podtemplates", is_optional=True)
+RESOURCE_QUOTA = Kind("ResourceQuota", "v1", "resourcequotas", is_optional=True)
+
 CONTROLLERS = (REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET, JOB, DAEMON_SET)
 STORAGE = (PVC, VOLUME, STORAGE_CLASS, CSI_NODE, CSI_DRIVER, STORAGE_CAPACITY, VOLUME_ATTACHMENT)
+DEVICES = (DEVICE_CLASS, RESOURCE_SLICE, RESOURCE_CLAIM, CLAIM_TEMPLATE)
 # Everything that a plan needs from the whole cluster.
-WATCHED = (NODE, POD, PDB, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, DEPLOYMENT, *STORAGE)
-BY_NAME = {kind.name: kind for kind in (*WATCHED, CONFIG_MAP)}
+WATCHED = (NODE, POD, PDB, NAMESPACE, PRIORITY_CLASS, *CONTROLLERS, DEPLOYMENT, *STORAGE, *DEVICES)
+# Read only if a flag asks for headroom.
+HEADROOM = (CAPACITY_BUFFER, POD_TEMPLATE, RESOURCE_QUOTA)
+BY_NAME = {kind.name: kind for kind in (*WATCHED, *HEADROOM, CONFIG_MAP)}
 
 
 def owner_kind(name: str, api_version: str) -> str:

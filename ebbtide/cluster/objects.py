@@ -56,6 +56,8 @@ class Node(Struct, gc=False, kw_only=True):
     scheduled_events: tuple[ScheduledEvent, ...] = ()
     # When the condition VMEventScheduled turned false, if it is false.
     events_ended: float = 0.0
+    # Only of a provider's template: each driver that will publish GPUs in a slice, and how many.
+    declared_devices: tuple[tuple[str, int], ...] = ()
     # Why part of the object could not be read. Such a node stays, and takes no pods.
     unreadable: str = ""
 
@@ -128,6 +130,14 @@ class Disk(Struct, frozen=True, gc=False):
     handle: str
 
 
+class PodClaim(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An entry of a pod's spec.resourceClaims. It names either a ResourceClaim or a template for one."""
+
+    name: str
+    claim: str = ""
+    template: str = ""
+
+
 class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     """What the pods of one controller share. Equal shapes are one object, so identity is a fast key."""
 
@@ -162,7 +172,7 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     local_volumes: tuple[str, ...] = ()
     # Whether it has any hostPath or emptyDir volume, in memory or not.
     has_node_storage: bool = False
-    has_resource_claims: bool = False
+    resource_claims: tuple[PodClaim, ...] = ()
     # Names of its generic ephemeral volumes. The PVC of each is called POD-VOLUME, and goes with the pod.
     ephemeral_volumes: tuple[str, ...] = ()
     # Disks that the pod names itself, without a PVC.
@@ -171,6 +181,11 @@ class Shape(Struct, eq=False, kw_only=True, weakref=True, omit_defaults=True):
     unmodelled: tuple[str, ...] = ()
     # Why part of the pod could not be read. Such a pod holds its node.
     unreadable: str = ""
+
+    @property
+    def has_named_claim(self) -> bool:
+        """Unlike a resource claim that is made from a template, it outlasts the pod, and others may share it."""
+        return bool(self.resource_claims) and any(entry.claim for entry in self.resource_claims)
 
 
 class Pod(Struct, gc=False, kw_only=True):
@@ -185,6 +200,8 @@ class Pod(Struct, gc=False, kw_only=True):
     annotations: dict[str, str] = {}
     # The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
     pvcs: tuple[str, ...] = ()
+    # For each entry of its resource claims that names a template: the entry's name, and the claim made for it.
+    generated_claims: tuple[tuple[str, str], ...] = ()
     phase: str = "Running"
     ready: bool = True
     ready_since: float = 0.0
@@ -269,10 +286,14 @@ class Controller(Resource, kw_only=True):
     is_ordered: bool = False
     # The pod that a DaemonSet puts on each node.
     template: Shape | None = None
+    # A Job's.
+    parallelism: int | None = None
+    # The JSON of its pod template, while it has no pod that a CapacityBuffer could copy.
+    idle_template: bytes = b""
 
 
 class Deployment(Resource, kw_only=True):
-    """What decides whether its pods can surge."""
+    """What decides whether its pods can surge, and what a CapacityBuffer needs of it."""
 
     uid: str = ""
     recreates: bool = False
@@ -281,6 +302,9 @@ class Deployment(Resource, kw_only=True):
     min_ready_seconds: int = 0
     paused: bool = False
     is_rolling_out: bool = False
+    replicas: int = 1
+    # As a Controller's.
+    idle_template: bytes = b""
 
 
 class Namespace(Resource, kw_only=True):
@@ -313,6 +337,11 @@ class Pvc(Resource, kw_only=True):
     selected_node: str = ""
     deleting: bool = False
     lost: bool = False
+    # Of its controller, which for an ephemeral volume is the pod.
+    owner_uid: str = ""
+
+    def is_of_another(self, pod: Pod) -> bool:
+        return bool(self.owner_uid and pod.uid) and self.owner_uid != pod.uid
 
 
 class Volume(Resource, kw_only=True):

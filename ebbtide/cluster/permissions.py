@@ -24,9 +24,13 @@ def _allow(verbs: str, group: str, resources: str, why: str, namespace: str = ""
     return [Permission(v, group, r, why, namespace, name) for r in resources.split() for v in verbs.split()]
 
 
+def is_for_devices(permission: Permission) -> bool:
+    return permission.group == kinds.RESOURCE_SLICE.group
+
+
 def is_optional(permission: Permission, settings: Settings) -> bool:
-    """Whether a role which lacks it is not at fault: only an annotation or an old Cluster API could call for it."""
-    if (permission.group, permission.resource) == (_CLUSTER_API, "clusters"):
+    """Whether a role which lacks it need not be at fault: no flag calls for it, only what the cluster holds."""
+    if (permission.group, permission.resource) == (_CLUSTER_API, "clusters") or is_for_devices(permission):
         return True
     return permission.resource == kinds.DEPLOYMENT.plural and not settings.surge_before_eviction
 
@@ -42,6 +46,10 @@ def needed(settings: Settings) -> list[Permission]:
     found += _allow("create", "", "events", "to report on nodes and pods")
     if settings.surge_before_eviction:
         found += _allow("patch", "", "pods", "to detach a pod for a surge")
+    if settings.has_buffers:
+        for kind in kinds.HEADROOM:
+            found += _allow("list watch", kind.group, kind.plural, "to keep headroom")
+        found += _allow("patch", kinds.CAPACITY_BUFFER.group, "capacitybuffers/status", "to report on buffers")
     if "priority" in settings.expander.split(","):
         found += _allow("list watch", "", "configmaps", "to rank groups", home, "cluster-autoscaler-priority-expander")
     # RBAC cannot limit a create to one name.

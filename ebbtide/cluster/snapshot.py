@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ebbtide.cluster import kinds, objects
+from ebbtide.cluster import devices, kinds, objects
+from ebbtide.cluster.buffers import CapacityBuffer, PodTemplate, ResourceQuota
 from ebbtide.cluster.kinds import Kind
 
 
@@ -29,6 +30,13 @@ class Snapshot:
     csi_drivers: dict[str, objects.CsiDriver] = field(default_factory=dict)
     capacities: list[objects.StorageCapacity] = field(default_factory=list)
     attachments: list[objects.VolumeAttachment] = field(default_factory=list)
+    device_classes: dict[str, devices.DeviceClass] = field(default_factory=dict)
+    slices: list[devices.ResourceSlice] = field(default_factory=list)
+    resource_claims: dict[str, devices.ResourceClaim] = field(default_factory=dict)
+    claim_templates: dict[str, devices.ResourceClaimTemplate] = field(default_factory=dict)
+    buffers: dict[str, CapacityBuffer] = field(default_factory=dict)
+    pod_templates: dict[str, PodTemplate] = field(default_factory=dict)
+    quotas: list[ResourceQuota] = field(default_factory=list)
     # The kinds that were read, even if none of a kind was found.
     known: frozenset[Kind] = frozenset()
 
@@ -59,5 +67,12 @@ class Snapshot:
             csi_drivers=keyed(kinds.CSI_DRIVER),
             capacities=list(found.get(kinds.STORAGE_CAPACITY, ())),
             attachments=list(found.get(kinds.VOLUME_ATTACHMENT, ())),
+            device_classes=keyed(kinds.DEVICE_CLASS),
+            slices=list(found.get(kinds.RESOURCE_SLICE, ())),
+            resource_claims=keyed(kinds.RESOURCE_CLAIM),
+            claim_templates=keyed(kinds.CLAIM_TEMPLATE),
+            buffers=keyed(kinds.CAPACITY_BUFFER),
+            pod_templates=keyed(kinds.POD_TEMPLATE),
+            quotas=list(found.get(kinds.RESOURCE_QUOTA, ())),
             known=frozenset(found),
         )

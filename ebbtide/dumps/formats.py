@@ -68,12 +68,20 @@ def objects_in(document: Any, kind: str = "") -> Iterator[Object]:
     if kind.endswith("List") and not name:
         if _member(document, "metadata", "continue"):
             raise Malformed("truncated: only one page of a longer list")
+        if _is_of_another_device_api(document):
+            return
         if kind != "List":
             # Even an empty one shows that its kind was asked for.
             yield {"kind": kind}
         yield from objects_in(document.get("items") or [], kind.removesuffix("List"))
     else:
         yield document | {"kind": kind}
+
+
+def _is_of_another_device_api(typed_list: Object) -> bool:
+    """Its items state no version of their own, and would be taken for the one that a plan reads."""
+    version, read = str(typed_list.get("apiVersion")), kinds.RESOURCE_SLICE
+    return version.startswith(f"{read.group}/") and version != read.api_version
 
 
 def may_describe_cluster(document: Any) -> bool:
@@ -134,8 +142,9 @@ def _yaml_documents(text: str) -> Iterator[Any]:
         last = document
         kind = str(_member(last, "kind"))
         parts = {part for part in ("spec", "status") if _member(last, part)}
-        missing = usual.setdefault(kind, parts) - parts
-        usual[kind] -= missing
+        # A resource claim that is not allocated ends in `status: {}`, which no cut leaves behind.
+        missing = {part for part in usual.setdefault(kind, parts) - parts if _member(last, part) != {}}
+        usual[kind] &= parts
     if last is None:
         raise Malformed("empty but for comments")
     if isinstance(last, dict) and not kind.endswith("List"):

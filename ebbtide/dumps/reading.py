@@ -8,7 +8,7 @@ from ebbtide.cluster import kinds
 from ebbtide.cluster.objects import Pod
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.documents import Malformed
-from ebbtide.dumps import contents, sources, support_bundle
+from ebbtide.dumps import contents, devices, sources, support_bundle
 from ebbtide.dumps.contents import Found
 from ebbtide.errors import EbbtideError
 from ebbtide.files import naming
@@ -41,8 +41,10 @@ def read_dump(paths: Sequence[str]) -> Dump:
         if not found.get(kind):
             where = ", ".join(map(_title, paths))
             raise EbbtideError(f"{where}: no {kind.name} at all, so this is not a whole cluster; use `{DUMP_COMMAND}`")
-    snapshot = Snapshot.of({kind: items.values() for kind, items in found.items() if items})
-    return Dump(snapshot, warnings + _warnings(found))
+    known = {kind: items for kind, items in found.items() if items and kind not in kinds.DEVICES}
+    of_devices, device_warnings = devices.known_in(found)
+    snapshot = Snapshot.of({kind: items.values() for kind, items in (known | of_devices).items()})
+    return Dump(snapshot, warnings + _warnings(found) + device_warnings)
 
 
 def _title(path: str) -> str:
@@ -91,7 +93,8 @@ def _not_listed(file: str) -> kinds.Kind | None:
 
 def _merge(new: Found, found: Found) -> None:
     for kind, items in new.items():
-        for key, item in items.items():
+        # One of these can hold a field of a later Kubernetes, which must cost only the pods that need it their plan.
+        for key, item in () if kind in kinds.DEVICES else items.items():
             if problem := (item.shape if kind is kinds.POD else item).unreadable:
                 raise Malformed(f"{kind.name} {key}: {problem}")
         if kind in found:

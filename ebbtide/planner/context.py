@@ -1,7 +1,7 @@
 """The inputs of one plan, with the indexes that several phases need."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,9 @@ from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.eviction_times import recently_evicted, window_objection
 from ebbtide.planner.inputs import InFlight, NodeGroups, OpenDeletion
 from ebbtide.planner.memory import Memory
+from ebbtide.planner.node_devices import NodeDevices
 from ebbtide.planner.reasons import Reason
+from ebbtide.planner.simulation.device_counts import device_requests
 from ebbtide.planner.simulation.likeness import Likeness
 from ebbtide.planner.workloads import Workloads
 from ebbtide.prices.lookup import Price, Prices
@@ -23,17 +25,26 @@ from ebbtide.settings import Settings
 class PodSizes(dict[Shape, float]):
     """One number to compare pods by: their requests as shares of the average node that has that resource, added up."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        machines = (node for node in nodes if not node.is_virtual)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        machines = (node for node in snapshot.nodes if not node.is_virtual)
         total: Counter[str] = Counter()
         having: Counter[str] = Counter()
         for amounts, count in Counter(tuple(node.allocatable.items()) for node in machines).items():
             total.update({name: amount * count for name, amount in amounts})
             having.update({name: count for name, amount in amounts if amount})
         self._average = {name: total[name] / count for name, count in having.items()}
+        local = [each for each in snapshot.slices if each.node_name]
+        self._devices = sum(len(each.devices) for each in local) / (len({each.node_name for each in local}) or 1) or 1
 
     def __missing__(self, shape: Shape) -> float:
-        size = self[shape] = sum(n / self._average.get(name, n) for name, n in shape.requests.items() if n)
+        size = sum(n / self._average.get(name, n) for name, n in shape.requests.items() if n)
+        if shape.resource_claims:
+            requests = list(device_requests(shape, self._snapshot))
+            # A pod that only some devices will do for must go before one for which any will, so it counts double.
+            weight = 2 if any(all(each.selectors for each in request) for request in requests) else 1
+            size += weight * sum(min(each.count or self._devices for each in r) for r in requests) / self._devices
+        self[shape] = size
         return size
 
     def of(self, pod: Pod) -> float:
@@ -96,8 +107,12 @@ class PlanContext:
         return [pod for pod in waiting if not pod.shape.gated and not is_expendable(pod, self.settings)]
 
     @cached_property
+    def devices(self) -> NodeDevices:
+        return NodeDevices(self.snapshot)
+
+    @cached_property
     def sizes(self) -> PodSizes:
-        return PodSizes(self.nodes.values())
+        return PodSizes(self.snapshot)
 
     @cached_property
     def prices(self) -> Prices:
@@ -132,6 +147,11 @@ class PlanContext:
         """Whether it has a deletion that only forestalls the cloud."""
         deletion = self.deletions.get(node_name)
         return deletion is not None and POLICIES[deletion.reason].is_inevitable
+
+    def is_new(self, node: Node) -> bool:
+        """Whether it is within its start-up time."""
+        own = group.options.max_node_startup_time if (group := self.group(node.name)) else None
+        return self.now < node.created + (self.settings.max_node_startup_time if own is None else own)
 
     def group_id(self, node_name: str) -> str:
         return self.node_groups.group_of.get(node_name, "")

@@ -1,8 +1,21 @@
 """What one plan hands to the next. It is stored as JSON, so a field's stored name never changes."""
 
+from enum import IntEnum
+
 from msgspec import Struct, field
 
+from ebbtide.cluster.devices import ResourceSlice
 from ebbtide.cluster.objects import Node, Shape, StorageCapacity
+
+
+class Source(IntEnum):
+    """Where a template comes from, best first. The numbers are stored."""
+
+    SETTLED_NODE = 0
+    YOUNG_NODE = 1
+    PROVIDER = 2
+    TAINTED_NODE = 3
+    UNREADY_NODE = 4
 
 
 class Template(Struct, omit_defaults=True):
@@ -10,12 +23,14 @@ class Template(Struct, omit_defaults=True):
 
     node: Node
     daemons: tuple[Shape, ...]
-    # A `scale_up.templates.Source`.
+    # A `Source`.
     source: int
     # The keys of the labels, left out of `node`, for which each new node gets a value of its own.
     own_labels: tuple[str, ...] = ()
     # What each new node has on its own disks.
     storage: tuple[StorageCapacity, ...] = ()
+    # Those of the complete pools that are local to each new node, named as they were on the node that was copied.
+    slices: tuple[ResourceSlice, ...] = ()
 
 
 class Placement(Struct, array_like=True, gc=False):
@@ -71,6 +86,17 @@ class ExpensiveNodes(Struct, omit_defaults=True):
     advanced: tuple[float, float] | None = None
 
 
+class BufferMemory(Struct, omit_defaults=True):
+    """What a CapacityBuffer last asked for, which it keeps while it can't be resolved, and what it has bought."""
+
+    shape: Shape | None = None
+    count: int = 0
+    unresolved_since: float | None = None
+    # By group: when it last bought there, and until when it does not, because the node did not suit its pod.
+    bought_at: dict[str, float] = {}
+    unfit_until: dict[str, float] = {}
+
+
 class Memory(Struct, kw_only=True):
     """The timers and choices that must outlast one plan. A new field needs a default, and its size stays bounded."""
 
@@ -109,6 +135,7 @@ class Memory(Struct, kw_only=True):
     # Whether any node had a price.
     had_prices: bool = False
     expensive: ExpensiveNodes = field(default_factory=ExpensiveNodes)
+    buffers: dict[str, BufferMemory] = {}
     rebalanced_at: float = 0.0
     # By controller, such as "ReplicaSet shop/web-5d9f".
     rebalance_watches: dict[str, RebalanceWatch] = field(default_factory=dict, name="shed_watches")

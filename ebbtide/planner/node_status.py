@@ -9,6 +9,7 @@ from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.accelerators import lacks_gpus
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.expected_pools import ExpectedPools
 from ebbtide.planner.inputs import DeletionStage, OpenDeletion
 from ebbtide.planner.results import GroupHealth
 from ebbtide.providers.base import Group, instance_key
@@ -95,6 +96,10 @@ def classify_nodes(context: PlanContext) -> NodeStatuses:
     # A Node can register after the call for its instance, and the cloud may not show that call yet.
     stages = (DeletionStage.DELETING, DeletionStage.TERMINATING)
     called = {instance_key(each.instance_id) for each in context.in_flight.deletions if each.stage in stages}
+    pools = ExpectedPools(context)
+
+    def lacks_devices(node: Node) -> bool:
+        return lacks_gpus(node, node_groups, context.devices.slices(node.name)) or pools.is_awaited(node)
 
     def status_of(node: Node, deletion: OpenDeletion | None) -> NodeStatus:
         if node.deleting or node.name in node_groups.dying or instance_key(node.provider_id) in called:
@@ -106,8 +111,7 @@ def classify_nodes(context: PlanContext) -> NodeStatuses:
         if deletion or any(taint.key == keys.HARD_TAINT for taint in node.taints):
             return NodeStatus.DELETING
         ready = is_ready(node, settings)
-        is_young = context.now < startup_ends(node, context.group(node.name), settings)
-        if is_young and (not ready or lacks_gpus(node, node_groups)):
+        if context.is_new(node) and (not ready or lacks_devices(node)):
             return NodeStatus.STARTING
         return NodeStatus.READY if ready else NodeStatus.UNREADY
 

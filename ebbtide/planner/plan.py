@@ -12,6 +12,7 @@ from ebbtide.planner.context import PlanContext
 from ebbtide.planner.due_nodes import find_due_nodes
 from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.expensive.orchestrator import plan_expensive
+from ebbtide.planner.headroom.orchestrator import Buffers
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_status import CANCELLABLE, NodeStatus, NodeStatuses, assess_health, classify_nodes, is_ready
@@ -77,11 +78,17 @@ def make_plan(
     minimums = Minimums(context, reserved.statuses, due.successors)
     supply = Supply(context, health, upcoming, up.scale_ups, simulation)
     state = PlanState(context, due, reserved, minimums, supply, simulation, pdbs)
+    buffers = Buffers(state, eligibility, upcoming, up)
+    buffers.occupy()
     replacing = plan_replacements(state, eligibility)
     eligibility.keep(replacing.kept)
-    expensive = plan_expensive(state, eligibility, up.scale_ups, replacing)
+    buffers.fill(replacing)
+    headroom, scale_ups = buffers.result, buffers.result.scale_ups
+    with buffers.as_pods_to_move():
+        expensive = plan_expensive(state, eligibility, scale_ups, replacing)
+    buffers.hold()
     eligibility.keep(expensive.kept)
-    down = plan_scale_down(context, eligibility, reserved, up.scale_ups, replacing.ready, minimums, simulation, pdbs)
+    down = plan_scale_down(context, eligibility, reserved, scale_ups, replacing.ready, minimums, simulation, pdbs)
     eligibility.keep([(name, why) for name, why in due.stopped.items() if not down.verdicts[name].unneeded])
     expensive.explain(down.verdicts)
     rebalanced = Rebalancing()
@@ -91,7 +98,7 @@ def make_plan(
     unregistered = plan_unregistered(context, health)
 
     rank_verdicts(down.verdicts.values())
-    phases = (due, eligibility, upcoming, reserved, up, replacing, expensive, down, rebalanced, unregistered)
+    phases = (due, eligibility, upcoming, reserved, up, replacing, headroom, expensive, down, rebalanced, unregistered)
     plan = Plan(
         verdicts=list(down.verdicts.values()),
         start=down.start,
@@ -105,10 +112,11 @@ def make_plan(
         upcoming=upcoming.unregistered,
         templates=upcoming.templates,
         new_node_prices=upcoming.prices,
-        scale_ups=up.scale_ups,
+        scale_ups=scale_ups,
         replacements=replacing.replacements + expensive.replacements,
         unhelped=rank_unhelped(up.unhelped),
         expected=up.expected,
+        buffers=headroom.buffers,
         rebalance_evictions=rebalanced.evictions,
         cluster_health=health.cluster,
         group_health=health.groups,
@@ -136,6 +144,7 @@ def make_plan(
         born_with_notice=due.born_with_notice,
         had_prices=any(price.hourly for price in context.node_prices.values()),
         expensive=expensive.memory,
+        buffers=headroom.memory,
         rebalanced_at=rebalanced.last_round_at,
         rebalance_watches=rebalanced.watches,
     )

@@ -56,6 +56,7 @@ _RANKS = {
     ),
     Code.RECEIVES_PODS: Rank.EXPECTED,
     Code.SUCCESSOR: Rank.EXPECTED,
+    Code.HEADROOM: Rank.EXPECTED,
     Code.SAVING_TOO_SMALL: Rank.EXPECTED,
     Code.DOES_NOT_FIT: Rank.EXPECTED,
 }

@@ -83,6 +83,10 @@ class Code(StrEnum):
     BINPACKING_TIMED_OUT = "BinpackingTimedOut"
     PASSED_OVER = "FitsButStaysUnschedulable"
     TEMPLATE_MISMATCH = "NewNodeDidNotFit"
+    HEADROOM = "HoldsHeadroom"
+    BUFFER_NOT_READY = "BufferNotReady"
+    BUFFER_TOO_LARGE = "BufferTooLarge"
+    BUFFER_OVER_QUOTA = "LimitedByQuotas"
 
 
 # What holds a node back for the sake of the workloads on it. `status` lists these, and a deletion records them.
@@ -170,7 +174,7 @@ _ADVICE = {
     Code.ATOMIC_GROUP: "Scale the group to zero yourself, or turn off its zero-or-max option.",
     Code.GROUP_MINIMUM: "Lower the group's minimum size.",
     Code.GROUP_HELD: "End what holds the group, or remove the machine yourself.",
-    Code.CLUSTER_MINIMUM: "Lower the minimum in --cores-total or --memory-total.",
+    Code.CLUSTER_MINIMUM: "Lower the minimum in --cores-total, --memory-total or --gpu-total.",
     Code.UTILIZED: "Lower its pods' requests, or raise --scale-down-utilization-threshold (or its GPU counterpart).",
     Code.STARTING: "Wait until it is ready. After --max-node-startup-time it counts as unready.",
     Code.BEING_DELETED: "Wait until it has gone. If no autoscaler is removing it, remove the taint.",
@@ -197,11 +201,15 @@ _ADVICE = {
         "If a dump lacks the object, include it. Otherwise move the pod, or add a node for it, yourself."
     ),
     Code.NO_PLACE: "Make room on another node, or relax the pod's requests or constraints.",
+    Code.HEADROOM: "Make the CapacityBuffer smaller, or delete it.",
+    Code.BUFFER_NOT_READY: "Correct the CapacityBuffer or what it names, and see `ebbtide doctor`.",
+    Code.BUFFER_TOO_LARGE: "Ask for fewer and larger buffer pods.",
+    Code.BUFFER_OVER_QUOTA: "Raise the ResourceQuota, or make the CapacityBuffer smaller.",
     Code.TIGHT_FIT: "Make more room on the other nodes, or drain this one yourself, largest pod first.",
     Code.RECEIVES_PODS: "Nothing: other nodes go because this one stays.",
     Code.PENDING_POD: "Wait until the pod is scheduled. If it stays pending, look at its events.",
     Code.NOMINATED: "Wait until the pod is scheduled.",
-    Code.VOLUME_PENDING: "Wait until the claim is bound. If it stays pending, look at its events.",
+    Code.VOLUME_PENDING: "Wait until the PVC is bound. If it stays pending, look at its events.",
     Code.BACKOFF: "Wait, or look in the node's history for why its last deletion ended.",
     Code.OUT_OF_TIME: "Raise --scale-down-simulation-timeout.",
     Code.NOT_UNNEEDED_LONG_ENOUGH: "Wait, or lower --scale-down-unneeded-time.",
@@ -218,7 +226,7 @@ _ADVICE = {
     Code.ZONE_SPREAD: "Make room on another node in this zone, or in one that the workload does not use yet.",
     Code.DO_NOT_DISRUPT: "Remove the karpenter.sh/do-not-disrupt annotation.",
     Code.SURGE_IMPOSSIBLE: "Remove what prevents the surge, or add a replica.",
-    Code.WAITING_FOR_JOBS: "Wait. After --wait-for-jobs the node is given back.",
+    Code.WAITING_FOR_JOBS: "Wait. After --wait-for-jobs the deletion is rolled back.",
     Code.OUTSIDE_WINDOW: "Wait, or change --disruption-window or the ebbtide/disruption-window annotation.",
     Code.RECENTLY_EVICTED: "Wait, or lower --repeat-eviction-delay.",
     Code.INVALID_ANNOTATION: "Correct the annotation that is named.",
@@ -232,7 +240,7 @@ _ADVICE = {
     Code.DOES_NOT_FIT: "Relax the pod's requests or constraints, or add a node group that meets them.",
     Code.NO_TEMPLATE: "Give the group one node by hand, or describe its nodes to the cloud provider.",
     Code.GROUP_MAXIMUM: "Raise the group's maximum size.",
-    Code.CLUSTER_MAXIMUM: "Raise --max-nodes-total, or the maximum in --cores-total or --memory-total.",
+    Code.CLUSTER_MAXIMUM: "Raise --max-nodes-total, or the maximum in --cores-total, --memory-total or --gpu-total.",
     Code.GROUP_BACKOFF: "Wait, or look in the history for why the group's last scale-up failed.",
     Code.GROUP_UNHEALTHY: "Repair or remove the group's unready nodes, and its instances that have no node.",
     Code.GROUP_RESIZING: "Wait until the cloud has answered.",

@@ -19,6 +19,7 @@ from ebbtide.planner.pdb import PdbTracker
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import PhaseResult
 from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.simulation.filters.device_claims import own_claims
 from ebbtide.planner.simulation.nodes import NodeSet
 from ebbtide.planner.zones import ZoneSpread
 
@@ -63,7 +64,8 @@ def reserve(
         if pod.nominated_node in context.nodes:
             reserver.place_nominated(pod)
     unplaced = reserver.place_pending([pod for pod in waiting if pod.key not in result.expected])
-    result.unplaced = reserver.cancel_deletions_for([pod for pod in unplaced if pod.unschedulable])
+    stuck = reserver.without_those_awaiting_claims([pod for pod in unplaced if pod.unschedulable])
+    result.unplaced = reserver.cancel_deletions_for(stuck)
     unreplaced = find_unreplaced(context, result.statuses.named(NodeStatus.DRAINING, NodeStatus.DELETING))
     result.recheck_at += unreplaced.expire_at
     for pod in (*unreplaced.unsent, *reserver.place_evicted(unreplaced.pods)):
@@ -116,6 +118,20 @@ class _Reserver:
             if not pod.shape.is_daemon:
                 self._result.kept.append((name, about(pod, Code.PENDING_POD, "is pending, and fits on this node")))
         return unplaced
+
+    def without_those_awaiting_claims(self, pods: list[Pod]) -> list[Pod]:
+        """A pod that shares a resource claim with one that is yet to be evicted only has to wait for that eviction."""
+        if not any(pod.shape.has_named_claim for pod in pods):
+            return pods
+        context = self._context
+        held = {
+            key
+            for name in self._result.statuses.named(NodeStatus.DRAINING)
+            for pod in context.pods_on[name]
+            if pod.deleted is None and not pod.shape.is_daemon and not pod.finished
+            for key in own_claims(pod)
+        }
+        return [pod for pod in pods if held.isdisjoint(own_claims(pod))]
 
     def cancel_deletions_for(self, pods: list[Pod]) -> list[Pod]:
         """Keeps draining nodes for pods that would otherwise cause a scale-up. Returns those that none would help."""

@@ -17,6 +17,8 @@ class Verdict(Struct, kw_only=True, gc=False):
     node: Node
     group: str = ""
     utilization: float = 0.0
+    # The resource, or the driver of the pool, that is the fullest.
+    utilization_resource: str = ""
     price: Price = Price()
     # Whether the node could go. If so, `reasons` holds what it still waits for: unneeded time, a cooldown, a slot.
     unneeded: bool = False
@@ -137,6 +139,29 @@ class GroupHealth:
     healthy: bool = True
 
 
+class BufferReport(Struct, kw_only=True):
+    """The room that one CapacityBuffer has. It is stored in the loop's report."""
+
+    # As NAMESPACE/NAME.
+    name: str
+    pods: int
+    # How many of them have room on each node, and on nodes that are upcoming or that this plan adds.
+    nodes: dict[str, int]
+    upcoming: int
+    # The nodes that scale-down would try but for it, and the price of those that have one. None if none has.
+    held: list[str]
+    hourly_cost: float | None
+    unpriced_nodes: int
+    # Why it can't be resolved.
+    trouble: str
+    # Why it is not filled, as codes and messages.
+    reasons: list[tuple[str, str]]
+
+    @property
+    def placed(self) -> int:
+        return sum(self.nodes.values())
+
+
 @dataclass(kw_only=True)
 class PhaseResult:
     """What any phase of the planner may decide. Each phase returns a subclass with its own decisions."""
@@ -175,13 +200,14 @@ class Plan:
     # By group, for those that have a template: what a new node would be, and what it would cost.
     templates: dict[str, Template] = field(default_factory=dict)
     new_node_prices: dict[str, Price] = field(default_factory=dict)
-    # Those for pending pods and minimum sizes. Successors are in `replacements`.
+    # Those for pending pods, buffers and minimum sizes. Successors are in `replacements`.
     scale_ups: list[ScaleUpPlan] = field(default_factory=list)
     replacements: list[ReplacementPlan] = field(default_factory=list)
     # For each pending pod that gets no node, by its key: why each group can't take it. The group "" is the pod's own.
     unhelped: dict[str, dict[str, Reason]] = field(default_factory=dict)
     # The node, existing or upcoming, that each other pending pod fits on, by its key.
     expected: dict[str, str] = field(default_factory=dict)
+    buffers: list[BufferReport] = field(default_factory=list)
     rebalance_evictions: list[RebalanceEviction] = field(default_factory=list)
     cluster_health: GroupHealth = field(default_factory=GroupHealth)
     group_health: dict[str, GroupHealth] = field(default_factory=dict)

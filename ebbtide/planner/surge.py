@@ -50,7 +50,7 @@ def surge_obstacle(pod: Pod, pdbs: list[Pdb], snapshot: Snapshot) -> str:
     for name in pod.lasting_pvcs:
         pvc = snapshot.pvcs.get(f"{pod.shape.namespace}/{name}")
         if _SHARED_MODES.isdisjoint(modes := pvc.access_modes if pvc else ()):
-            return f"its claim {name} is for a single-node volume ({', '.join(modes) or 'access modes unknown'})"
+            return f"its PVC {name} is for a single-node volume ({', '.join(modes) or 'access modes unknown'})"
     if tolerates(pod.shape.tolerations, HARD_TAINT):
         return f"it tolerates the taint {keys.HARD_TAINT}, so its new pod could start on the same node"
     return next((f"{pdb.title} {why}" for pdb in pdbs if (why := _pdb_obstacle(pod, pdb, len(pdbs)))), "")

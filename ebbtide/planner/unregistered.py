@@ -8,6 +8,7 @@ from ebbtide.cluster.objects import Node
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import DeletionStage, instance_uid
+from ebbtide.planner.memory import Source
 from ebbtide.planner.node_status import Health, backoff_seconds, option
 from ebbtide.planner.results import PhaseResult, UnregisteredInstance
 from ebbtide.providers.base import Group, Instance, instance_key
@@ -64,7 +65,8 @@ def _doubt(instance: Instance, group: Group, unmatched: list[str], context: Plan
         return "no scale-up of ebbtide's made it, and the cloud does not say that it is stopped"
     if purchase and instance.error:
         return ""
-    has_had_nodes = group.id in context.previous.templates
+    remembered = context.previous.templates.get(group.id)
+    has_had_nodes = remembered is not None and remembered.source != Source.PROVIDER
     is_explained = all(key in bought or group.instances[key].stopped for key in unmatched)
     if not context.members[group.id] and not (has_had_nodes and is_explained):
         return "no instance of its group matches a node: check that this is the right cluster, and its provider IDs"

@@ -22,9 +22,12 @@ class Machine(Struct, frozen=True, omit_defaults=True, gc=False):
     zone: str = ""
 
 
+def instance_type_of(node: Node) -> str:
+    return next(filter(None, map(node.labels.get, keys.INSTANCE_TYPES)), "")
+
+
 def machine_of(node: Node, group: str) -> Machine:
-    instance_type = next(filter(None, map(node.labels.get, keys.INSTANCE_TYPES)), "")
-    return Machine(instance_type, group, capacity_type_of(node), node.zone)
+    return Machine(instance_type_of(node), group, capacity_type_of(node), node.zone)
 
 
 def group_names(node: Node, group: str) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ class Settings:
     namespace: str = flag("kube-system", "text", "Namespace of the Lease and the ConfigMaps")
     max_total_unready_percentage: float = flag(45.0, "float", "Share of unready nodes above which scaling stops")
     ok_total_unready_count: int = flag(3, "count", "Unready nodes that never stop scaling")
-    expendable_pods_priority_cutoff: int = flag(-10, "int", "Pods of lower priority neither buy nor hold a node")
+    expendable_pods_priority_cutoff: int = flag(-10, "int", "Pods of lower priority neither add nor keep a node")
     startup_taint: tuple[str, ...] = flag((), "list", "Taint of a node that is starting", aliases=("ignore-taint",))
     startup_taint_prefix: tuple[str, ...] = flag((), "list", "Key prefix of such taints")
     status_taint: tuple[str, ...] = flag((), "list", "Taint that is left out of templates")
@@ -79,9 +79,11 @@ class Settings:
     scale_down_delay_type_local: bool = flag(False, "bool", "Keep the cooldowns for each group")
     ignore_daemonsets_utilization: bool = flag(False, "bool", "Leave DaemonSet pods out of utilization")
     ignore_mirror_pods_utilization: bool = flag(False, "bool", "Leave mirror pods out of utilization")
-    unremovable_node_recheck_timeout: float = flag(5 * MINUTE, "duration", "Rest of a node that could not be emptied")
+    unremovable_node_recheck_timeout: float = flag(
+        5 * MINUTE, "duration", "First backoff of a node whose deletion was rolled back"
+    )
     scale_down_simulation_timeout: float = flag(30.0, "duration", "Most time that a loop simulates removals")
-    skip_nodes_with_system_pods: bool = flag(True, "bool", "Keep nodes with kube-system pods that have no budget")
+    skip_nodes_with_system_pods: bool = flag(True, "bool", "Keep nodes with kube-system pods that have no PDB")
     skip_nodes_with_local_storage: bool = flag(True, "bool", "Keep nodes whose pods use hostPath or emptyDir")
     skip_nodes_with_custom_controller_pods: bool = flag(True, "bool", "Keep nodes with pods of unknown controllers")
     evictable_controller: tuple[str, ...] = flag((), "list", "A custom controller whose pods may move, as KIND[.GROUP]")
@@ -93,7 +95,7 @@ class Settings:
     max_drain_parallelism: int = flag(10, "count", "Most drains in flight")
     max_bulk_soft_taint_count: int = flag(10, "count", "Soft taints changed a loop; 0 turns them off")
     cordon_node_before_terminating: bool = flag(True, "bool", "Cordon a node as well as tainting it")
-    node_delete_delay_after_taint: float = flag(5.0, "duration", "Pause between the taint and the re-check")
+    node_delete_delay_after_taint: float = flag(5.0, "duration", "Wait between the taint and the first eviction")
     max_graceful_termination_sec: int = flag(600, "count", "Cap on a pod's grace period")
     drain_priority_config: tuple[tuple[int, int], ...] = flag((), "tiers", "Drain in tiers, each with its own cap")
     max_pod_eviction_time: float = flag(2 * MINUTE, "duration", "How long a refused eviction is retried")
@@ -113,7 +115,7 @@ class Settings:
     max_surge_time: float = flag(10 * MINUTE, "duration", "Wait for that pod, after which the surge is undone")
     wait_for_jobs: float = flag(0.0, "duration", "How long a tainted node waits for its Jobs; 0 evicts them")
     disruption_window: tuple[str, ...] = flag((), "list", "When pods may be evicted, as Mon-Fri 22:00-06:00 Asia/Tokyo")
-    repeat_eviction_delay: float = flag(0.0, "duration", "How long the replacement of an evicted pod is left alone")
+    repeat_eviction_delay: float = flag(0.0, "duration", "How long a replacement pod is spared from eviction")
 
     # Replacing nodes
     max_node_age: float = flag(0.0, "age", "Age at which a node is replaced, as 720h or 30d; 0 or Never is never")
@@ -127,21 +129,22 @@ class Settings:
     # Prices and cheaper nodes
     price_file: str = flag("", "text", "CSV of hourly prices, which overrides the provider's", local=True)
     replace_expensive_nodes: bool = flag(False, "bool", "Replace nodes by cheaper ones, whatever their utilization")
-    min_replacement_saving: float = flag(
-        0.1, "ratio", "Share of the old nodes' price that such a replacement must save"
-    )
-    allow_spot_replacement: bool = flag(False, "bool", "Let it replace on-demand nodes by spot nodes")
+    min_replacement_saving: float = flag(0.1, "ratio", "Share of the old nodes' price that cheaper nodes must save")
+    allow_spot_replacement: bool = flag(False, "bool", "Let spot nodes replace expensive on-demand nodes")
 
     # Scale-up
     max_nodes_total: int = flag(0, "count", "Most nodes in the cluster; 0 is no limit")
-    max_nodes_per_scaleup: int = flag(1000, "count", "Most nodes in one increase")
+    max_nodes_per_scaleup: int = flag(1000, "count", "Most nodes in one scale-up")
     cores_total: tuple[int, int] = flag((0, 320000), "range", "Fewest and most cores in the cluster")
     memory_total: tuple[int, int] = flag((0, 6400000), "range", "Least and most GiB of memory in the cluster")
-    new_pod_scale_up_delay: float = flag(0.0, "duration", "Age at which a pending pod may buy a node")
+    gpu_total: tuple[str, ...] = flag((), "list", "Fewest and most GPUs of a type in the cluster, as TYPE:MIN:MAX")
+    new_pod_scale_up_delay: float = flag(0.0, "duration", "Age at which a pending pod may cause a scale-up")
     max_binpacking_time: float = flag(5 * MINUTE, "duration", "Time after which a loop adds the nodes chosen so far")
     enforce_node_group_min_size: bool = flag(False, "bool", "Grow groups that are below their minimum")
-    expander: str = flag("least-waste", "text", "least-waste, most-pods, least-nodes, price, priority, random; chains")
-    balance_similar_node_groups: bool = flag(False, "bool", "Spread an increase over similar groups")
+    expander: str = flag(
+        "least-waste", "text", "Comma-separated, of least-waste, most-pods, least-nodes, price, priority and random"
+    )
+    balance_similar_node_groups: bool = flag(False, "bool", "Spread a scale-up over similar groups")
     balancing_ignore_label: tuple[str, ...] = flag((), "list", "Label that may differ between similar groups")
     balancing_label: tuple[str, ...] = flag((), "list", "Label that alone decides whether groups are similar")
     memory_difference_ratio: float = flag(0.015, "ratio", "Most that similar groups differ in memory capacity")
@@ -149,9 +152,13 @@ class Settings:
     max_free_difference_ratio: float = flag(0.05, "ratio", "Most that they differ in what is free")
     max_node_provision_time: float = flag(15 * MINUTE, "duration", "Wait for a new instance to register")
     max_node_startup_time: float = flag(15 * MINUTE, "duration", "Wait for a new node to get ready")
-    initial_node_group_backoff_duration: float = flag(5 * MINUTE, "duration", "First backoff after a failed increase")
+    initial_node_group_backoff_duration: float = flag(5 * MINUTE, "duration", "First backoff after a failed scale-up")
     max_node_group_backoff_duration: float = flag(30 * MINUTE, "duration", "Longest backoff")
     node_group_backoff_reset_timeout: float = flag(3 * HOUR, "duration", "Quiet time after which backoff starts over")
+
+    # Headroom
+    capacity_buffer_controller_enabled: bool = flag(False, "bool", "Resolve CapacityBuffers, and write their status")
+    capacity_buffer_pod_injection_enabled: bool = flag(False, "bool", "Keep the room that CapacityBuffers ask for")
 
     # Rebalancing
     policy_config_file: str = flag("", "text", "A descheduler v1alpha2 policy; turns rebalancing on", local=True)
@@ -167,6 +174,10 @@ class Settings:
     logging_format: str = flag("text", "text", "text or json", local=True)
     stderrthreshold: str = flag("info", "text", "Least severity logged: info, warning, error or fatal", local=True)
     v: int = flag(1, "count", "Log verbosity; 5 and above logs every step", local=True)
+
+    @property
+    def has_buffers(self) -> bool:
+        return self.capacity_buffer_controller_enabled or self.capacity_buffer_pod_injection_enabled
 
     def policy(self) -> dict[str, Any]:
         """The settings that the loop stores for its workers."""

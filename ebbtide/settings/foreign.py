@@ -26,7 +26,6 @@ def _off(why: str) -> Foreign:
 
 
 _NO_REQUESTS = "ProvisioningRequests are not handled"
-_NO_BUFFERS = "capacity buffers are not handled"
 _NO_NEW_GROUPS = "node groups are never created or deleted"
 _MINIMUM_HOLDS = "a group is never taken below its minimum"
 
@@ -74,7 +73,7 @@ NO_EFFECT: dict[str, Foreign] = {
         },
     ),
     **_no_effect(
-        "increases are handed to the workers, and a loop that grew a group is followed at once by another",
+        "scale-ups are handed to the workers, and a loop that grew a group is followed at once by another",
         {"parallel-scale-up": "bool", "salvo-scale-up": "bool", "salvo-scale-up-budget": "duration"},
     ),
     **_no_effect(
@@ -111,11 +110,11 @@ NO_EFFECT: dict[str, Foreign] = {
         },
     ),
     "aws-use-static-instance-list": Foreign("bool", "instance types are always read from EC2"),
-    "capacity-buffer-pod-dry-run-enabled": Foreign("bool", _NO_BUFFERS),
+    "capacity-buffer-pod-dry-run-enabled": Foreign("bool", "buffer pods never go through admission"),
     "cluster-name": Foreign("text", "none of the five providers reads it"),
     "debugging-snapshot-enabled": Foreign("bool", "`ebbtide plan` and `ebbtide explain` show what the planner sees"),
     "enable-csi-node-aware-scheduling": Foreign("bool", "a new node always has the volume limits of the one it copies"),
-    "enable-dynamic-resource-allocation": Foreign("bool", "a pod with resource claims always keeps its node"),
+    "enable-dynamic-resource-allocation": Foreign("bool", "devices are simulated whenever they can be read"),
     "feature-gates": Foreign("text", "there are no feature gates"),
     "force-ds": Foreign("bool", "a new node is always simulated with the pods of every DaemonSet that suits it"),
     "gce-expander-ephemeral-storage-support": Foreign("bool", "Cluster Autoscaler ignores it too"),
@@ -135,8 +134,6 @@ REFUSED: dict[str, Foreign] = {
     "allowed-scheduler-names": Foreign("text", "unschedulable pods of every scheduler may buy a node", only=""),
     "async-node-groups": _off(_NO_NEW_GROUPS),
     "bypassed-scheduler-names": Foreign("text", "a pod buys a node only once it is marked unschedulable", only=""),
-    "capacity-buffer-controller-enabled": _off(_NO_BUFFERS),
-    "capacity-buffer-pod-injection-enabled": _off(_NO_BUFFERS),
     "capacity-quotas-enabled": _off(
         "CapacityQuotas are not read; use --max-nodes-total, --cores-total, --memory-total"
     ),
@@ -146,7 +143,6 @@ REFUSED: dict[str, Foreign] = {
     "estimator": Foreign("text", "pods are always bin-packed", only="binpacking"),
     "force-delete-failed-nodes": _off(_MINIMUM_HOLDS),
     "force-delete-unregistered-nodes": _off(_MINIMUM_HOLDS),
-    "gpu-total": Foreign("list", "GPUs are not limited by type; bound their groups instead", only=""),
     "leader-elect-resource-lock": Foreign("text", "the lock is always a Lease", only="leases"),
     "node-autoprovisioning-enabled": _off(_NO_NEW_GROUPS),
     "parallel-drain": Foreign("bool", "use --max-drain-parallelism=1 to drain one node at a time", only="true"),

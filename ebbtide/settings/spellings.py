@@ -59,6 +59,16 @@ def group_bounds(text: str) -> tuple[int, int, str]:
     return (*_range(f"{parts[0]}:{parts[1]}"), parts[2])
 
 
+def gpu_bounds(text: str) -> tuple[str, int, int]:
+    """The parts of ``TYPE:MIN:MAX``."""
+    kind, _, bounds = text.partition(":")
+    if bounds.count(":") != 1:
+        raise ValueError("expected one TYPE:MIN:MAX, such as nvidia-l4:0:16; repeat the flag for more types")
+    if not re.fullmatch(_NAME, kind):
+        raise ValueError("expected a type that is the value of the nodes' GPU label, such as nvidia-l4")
+    return (kind, *_range(bounds))
+
+
 def count_or_percentage(text: str) -> tuple[int, bool]:
     """The number in ``2`` or ``25%``, and whether it is a percentage."""
     match = re.fullmatch(r"([0-9]{1,9})( ?%)?", text)

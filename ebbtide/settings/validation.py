@@ -10,7 +10,7 @@ from ebbtide.cluster import keys
 from ebbtide.errors import EbbtideError
 from ebbtide.settings.declared import Settings
 from ebbtide.settings.expanders import parse_chain
-from ebbtide.settings.spellings import count_or_percentage, group_bounds, taint_pattern
+from ebbtide.settings.spellings import count_or_percentage, gpu_bounds, group_bounds, taint_pattern
 from ebbtide.windows import parse_windows
 
 PROVIDERS = ("aws", "azure", "clusterapi", "externalgrpc", "gce")
@@ -56,6 +56,16 @@ def _groups(specs: Sequence[str]) -> None:
         except ValueError as error:
             raise ValueError(f"{spec[:200]!r}: {error}") from None
         _require(bounds.setdefault(group, (low, high)) == (low, high), f"one pair of bounds for {group!r}")
+
+
+def _gpu_totals(specs: Sequence[str]) -> None:
+    bounds: dict[str, tuple[int, int]] = {}
+    for spec in specs:
+        try:
+            kind, low, high = gpu_bounds(spec)
+        except ValueError as error:
+            raise ValueError(f"{spec[:200]!r}: {error}") from None
+        _require(bounds.setdefault(kind, (low, high)) == (low, high), f"one pair of bounds for {kind!r}")
 
 
 def _interruption_taints(specs: Sequence[str]) -> None:
@@ -136,6 +146,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "disruption-window": lambda values: list(map(parse_windows, values)),
     "evictable-controller": _controller_kinds,
     "expander": parse_chain,
+    "gpu-total": _gpu_totals,
     "interruption-taint": _interruption_taints,
     "leader-elect-resource-name": _object_name,
     "leader-elect-resource-namespace": lambda value: _object_name(value) if value else None,

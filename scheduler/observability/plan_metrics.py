@@ -66,6 +66,11 @@ def collect(done: LoopResult, settings: Settings) -> Iterator[Metric]:
     yield from _scale_down(done.plan)
     yield from _replacement(done.plan, done.inputs)
     yield from _bill(done.plan, done.inputs)
+    if settings.has_buffers:
+        lacking = {each.name: each.pods - each.placed for each in done.plan.buffers}
+        yield gauges(
+            "ebbtide_buffer_pods_without_room", "Buffer pods that no Ready node has room for", "buffer", lacking
+        )
 
 
 def _cluster(plan: Plan, inputs: LoopInputs) -> Iterator[Metric]:

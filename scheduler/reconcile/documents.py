@@ -1,7 +1,10 @@
 """The documents that each loop stores beside its rows."""
 
+from collections.abc import Container
+
 import msgspec
 
+from ebbtide.cluster import kinds
 from ebbtide.planner.inputs import InFlight, NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.rebalance.policy import Policy
@@ -19,11 +22,12 @@ def encode(
     rebalancing: Policy | None,
     settle_seconds: float,
     price_trouble: str = "",
+    known: Container[kinds.Kind] = kinds.WATCHED,
 ) -> dict[str, bytes]:
     return {
         loops.MEMORY: msgspec.json.encode(memory),
         loops.SCALED_UP_FOR: msgspec.json.encode(sorted(in_flight.scaled_up_for)),
         loops.DEFERRED: msgspec.json.encode(memory.deferred_pods),
         loops.REPORT: msgspec.json.encode(report_of(plan, node_groups, memory)),
-        loops.SETUP: msgspec.json.encode(setup_of(node_groups, rebalancing, settle_seconds, price_trouble)),
+        loops.SETUP: msgspec.json.encode(setup_of(node_groups, rebalancing, settle_seconds, price_trouble, known)),
     }

@@ -16,7 +16,7 @@ from ebbtide.files import naming
 from ebbtide.planner.inputs import NodeGroups
 from ebbtide.planner.memory import Memory
 from ebbtide.prices.lookup import PriceList, PriceRow, Prices
-from ebbtide.prices.machines import Machine, machine_of
+from ebbtide.prices.machines import Machine, folded, machine_of
 from ebbtide.prices.price_file import read_price_file
 from ebbtide.providers.pricing import is_linux
 from scheduler.reconcile.refresh_prices import PriceRefresher
@@ -152,13 +152,9 @@ def _provider_rows(samples: Mapping[_Kind, Node], refresher: PriceRefresher) -> 
     # An empty field matches any value, so the row of a node in no group could price a machine that has no price.
     too_wide = _patterns(unpriced.keys() - known.keys())
     # In a fixed order, since the stored document is written only when it differs.
-    machines = sorted((machine for machine in known if _folded(machine) not in too_wide), key=astuple)
+    machines = sorted((machine for machine in known if folded(machine) not in too_wide), key=astuple)
     return tuple(PriceRow(machine, known[machine]) for machine in machines)
 
 
 def _patterns(machines: Iterable[Machine]) -> set[tuple[str, ...]]:
-    return {pattern for each in machines for pattern in product(*((value, "") for value in _folded(each)))}
-
-
-def _folded(machine: Machine) -> tuple[str, ...]:
-    return tuple(map(str.lower, astuple(machine)))
+    return {pattern for each in machines for pattern in product(*((value, "") for value in folded(each)))}

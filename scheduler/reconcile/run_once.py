@@ -108,8 +108,8 @@ class Reconciler:
         self._removed_nodes.confirm(inputs.snapshot.nodes)
         given = inputs.snapshot, inputs.node_groups, inputs.in_flight, self._memory, self._settings, inputs.at
         plan, memory = make_plan(*given, rebalancing=self._rebalancing, stopwatch=time.monotonic, is_hurried=is_hurried)
-        setup = self._rebalancing, self._provider.settle_seconds
-        encoded = documents.encode(plan, inputs.node_groups, inputs.in_flight, memory, *setup, self._prices.trouble)
+        setup = self._rebalancing, self._provider.settle_seconds, self._prices.trouble, inputs.snapshot.known
+        encoded = documents.encode(plan, inputs.node_groups, inputs.in_flight, memory, *setup)
         with self._runtime.database.write() as tx:
             loop = loops.leased(tx, self._mode, self._lease.holder)
             if loop is None or term != self._lease.term:

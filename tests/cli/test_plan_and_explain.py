@@ -58,6 +58,7 @@ def test_the_json_has_every_node_with_its_reasons_and_moves():
     assert {move["pod"] for move in nodes["web-b"]["moves"]} == {"shop/cart-1", "shop/cart-2"}
     assert not {move["to"] for move in nodes["web-b"]["moves"]} & removed(plan)
     (reason,) = nodes["data-b"].pop("reasons")
+    assert nodes["data-b"].pop("utilization_resource") == "cpu"
     price = {"hourly_price": 0.384, "price_source": "estimate"}
     assert (
         nodes["data-b"]

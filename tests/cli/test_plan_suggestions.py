@@ -218,3 +218,13 @@ def test_a_replacement_saves_only_the_difference(price, options, action):
     (only,) = with_cheaper_group(price, **options).ranked
 
     assert ([change.action for change in only.changes], only.hourly_saving) == ([action], pytest.approx(2 - price))
+
+
+def test_a_gpu_minimum_is_lowered_for_its_own_type_only():
+    item = priced("a")
+    item["metadata"]["labels"]["cluster-api/accelerator"] = "t4"
+    item["status"]["allocatable"]["nvidia.com/gpu"] = "2"
+
+    best = suggest([item, room()], gpu_total=("l4:1:4", "t4:2:8")).ranked[0]
+
+    assert ([change.action for change in best.changes], best.nodes_freed) == (["Set --gpu-total=t4:0:8."], 1)

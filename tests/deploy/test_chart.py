@@ -150,6 +150,8 @@ def test_every_pods_command_line_is_understood(release):
         {},
         {"cloudProvider": "clusterapi"},
         {"cloudProvider": "clusterapi", "cloudConfigPath": "/management"},
+        {"extraArgs": {"capacity-buffer-controller-enabled": True}},
+        {"extraArgs": {"capacity-buffer-controller-enabled": False, "capacity-buffer-pod-injection-enabled": None}},
         {"extraArgs": {"leader-elect": False, "write-status-configmap": False}},
         {"extraArgs": {"expander": "priority,random", "namespace": "home", "status-config-map-name": "status"}},
         {"extraArgs": {"leader-elect-resource-name": "lock", "leader-elect-resource-namespace": "locks"}},

@@ -57,7 +57,7 @@ HONOURED = {
     "hostNetwork": (False, True, "hostNetwork: true"),
     "image.pullPolicy": ("IfNotPresent", "Always", "imagePullPolicy: Always"),
     "image.pullSecrets": ([], [MARK], MARK),
-    "image.repository": ("registry.k8s.io/autoscaling/cluster-autoscaler", MARK, "image: marked:"),
+    "image.repository": ("registry.example/autoscaling/cluster-autoscaler", MARK, "image: marked:"),
     "image.tag": ("v1.35.0", MARK, ":marked"),
     "initContainers": ([], [{"name": MARK}], MARK),
     "nameOverride": ("", MARK, "ebbtide-marked-loop"),

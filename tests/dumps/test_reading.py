@@ -9,6 +9,7 @@ import yaml
 
 from ebbtide.cluster import kinds
 from ebbtide.dumps import sources
+from ebbtide.dumps.devices import DEVICES_COMMAND
 from ebbtide.dumps.reading import DUMP_COMMAND, read_dump
 from ebbtide.errors import EbbtideError
 
@@ -250,7 +251,7 @@ def test_the_suggested_command_asks_for_every_kind_that_a_plan_reads():
         "pv": "persistentvolumes",
         "sc": "storageclasses",
     }
-    asked = {short.get(name, name) for name in DUMP_COMMAND.split()[2].split(",")}
+    asked = {short.get(name, name) for each in (DUMP_COMMAND, DEVICES_COMMAND) for name in each.split()[2].split(",")}
     assert asked == {kind.plural for kind in kinds.WATCHED}
 
 

@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+from ebbtide.cluster import kinds
 from ebbtide.cluster.decoding import decode_items
 from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.inputs import InFlight, NodeGroups
@@ -166,6 +167,8 @@ def storage_class(name, provisioner="disks", **fields):
 
 def snapshot_of(items):
     found = decode_items(json.dumps({"kind": "List", "items": items}).encode())
+    if kinds.DEVICE_CLASS in found:
+        found.setdefault(kinds.RESOURCE_CLAIM, {})
     return Snapshot.of({kind: objects.values() for kind, objects in found.items()})
 
 

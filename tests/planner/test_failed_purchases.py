@@ -1,6 +1,7 @@
 """Instances that never become nodes, and nodes that never turn Ready."""
 
 import pytest
+from msgspec.structs import replace
 
 from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import Backoff, DeletionStage, OpenDeletion, Purchase
@@ -87,6 +88,16 @@ def test_nothing_goes_from_a_group_that_has_never_had_a_node_here_until_it_has_o
 
     scene.deliver("a-1")
     assert list(going(scene, 0, **ours)) == ["a-0"]
+
+
+def test_a_remembered_template_of_the_provider_is_no_sign_that_the_group_had_a_node():
+    scene = Scene().group("a").group("b", 3)
+    scene.templates["a"] = replace(scene.templates["a"], declared_devices=(("gpu.example.com", 1),))
+    scene.plan()
+    add_instances(scene, "a-0")
+
+    assert "a" in scene.memory.templates
+    assert going(scene, **bought("a-0")) == {}
 
 
 @pytest.mark.parametrize("strangers", [[], ["a-2"]])

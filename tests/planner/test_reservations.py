@@ -6,6 +6,7 @@ from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.inputs import DeletionStage, EvictedPod, InFlight, OpenDeletion
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.reasons import Code
+from tests.planner.device_manifests import cards, device_class, resource_claim, sharing
 from tests.planner.manifests import (
     NOW,
     TERMINATING,
@@ -168,3 +169,12 @@ def test_a_node_that_was_given_back_is_room_for_pending_pods_and_then_rests():
 def test_room_is_reserved_on_an_empty_node_that_stays_before_any_that_could_go(known):
     items = [node("spare", group="other"), node("a"), node("b"), pod("db-1", "a"), pod("db-2", "b"), pod("job-1")]
     assert live(items, **known).plan.expected == {"shop/job-1": "spare"}
+
+
+def test_a_replacement_pod_that_waits_for_the_other_user_of_its_card_cancels_no_drain():
+    devices = [device_class(), cards("old"), cards("haven"), resource_claim("one", on="old", users=["ui-0"])]
+    pods = [sharing("ui-0", "old", "one"), sharing("ml-1", "", "one")]
+
+    outcome = live([node("old", **OURS), haven(), *devices, *pods], in_flight=leaving())
+
+    assert (outcome.plan.cancellations, outcome.codes("haven")[-1]) == ({}, Code.RECEIVES_PODS)

@@ -25,4 +25,4 @@ def test_a_virtual_node_meets_no_minimum(limit):
 def test_pods_are_sized_against_the_machines_alone():
     snapshot = snapshot_of([VIRTUAL, node("a"), pod("web-0", containers=[asking(cpu="2", memory="4Gi")])])
 
-    assert PodSizes(snapshot.nodes).of(snapshot.pods[0]) == 2 / 4 + 4 / 16
+    assert PodSizes(snapshot).of(snapshot.pods[0]) == 2 / 4 + 4 / 16

@@ -309,6 +309,17 @@ def test_a_template_comes_from_the_infrastructure_and_then_the_annotations(capi)
     assert node.taints == (Taint("c", "NoSchedule", "d"), Taint("e", "NoExecute"))
     assert provider.template(bare) is None
 
+    def declare(more):
+        changed = {f"{CAPACITY}/{key}": value for key, value in more.items()}
+        capi.api.patch(capi.path("MachineDeployment", "apple"), {"metadata": {"annotations": changed}})
+        return capi.open().template(group_id)
+
+    node = declare({"dra-driver": "gpu.nvidia.com", "gpu-count": "2"})
+    assert (node.declared_devices, node.allocatable.get("nvidia.com/gpu")) == ((("gpu.nvidia.com", 2),), None)
+    assert declare({"gpu-type": "nvidia.com/gpu"}).allocatable["nvidia.com/gpu"] == 2
+    with pytest.raises(ProviderError, match="at most 128"):
+        declare({"gpu-count": "1G"})
+
 
 def test_the_cloud_config_names_the_management_cluster_and_labels_narrow_discovery(capi):
     chosen, _ = capi.add_group("apple", 0), capi.add_group("berry", 0)

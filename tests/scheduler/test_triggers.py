@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from ebbtide.cluster.devices import Allocation, ResourceClaim, ResourceSlice
 from scheduler import triggers
-from scheduler.triggers import Triggers
+from scheduler.triggers import Triggers, offers_devices
 
 TICK = 1 / 64
 
@@ -42,6 +43,14 @@ TRIGGERS = {
     "timer": lambda subject: subject.set_timer(0),
     "pod": lambda subject: subject.saw_unschedulable_pod(),
 }
+
+
+@pytest.mark.parametrize(("keep_landing", "gap"), [(False, 0.5), (True, 3)])
+def test_the_loop_leaves_the_workers_time_only_while_awaited_pods_keep_landing(idle, clock, keep_landing, gap):
+    run_loop(idle, 1)
+    idle.saw_awaited_pod_land()
+
+    assert due_after(idle, clock, idle.saw_awaited_pod_land if keep_landing else lambda: None) == gap
 
 
 def test_any_number_of_triggers_merge_into_one_loop(idle, clock):
@@ -95,3 +104,26 @@ def test_pods_that_keep_coming_are_gathered_for_longer_each_time_until_they_paus
     assert due_after(idle, clock) == 0.25
     run_loop(idle)
     assert burst() == 1
+
+
+SLICE = ResourceSlice(name="s")
+FREE, ALLOCATED = ResourceClaim(name="c"), ResourceClaim(name="c", allocation=Allocation())
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "offers"),
+    [
+        (None, SLICE, True),
+        (SLICE, ResourceSlice(name="s", generation=2), True),
+        (SLICE, ResourceSlice(name="s"), False),
+        (SLICE, None, False),
+        (ALLOCATED, FREE, True),
+        (ALLOCATED, None, True),
+        (ALLOCATED, ALLOCATED, False),
+        (FREE, ALLOCATED, False),
+        (FREE, None, False),
+        (None, FREE, False),
+    ],
+)
+def test_only_a_new_slice_or_a_freed_resource_claim_offers_devices(before, after, offers):
+    assert offers_devices(before, after) is offers

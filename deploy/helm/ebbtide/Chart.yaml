@@ -2,5 +2,5 @@ apiVersion: v2
 name: ebbtide
 description: A Kubernetes node autoscaler that survives crashes and says why every node stays or goes
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -54,7 +54,8 @@ withoutEffect:
 known: [
   additionalLabels, affinity, autoDiscovery, autoscalingGroups, autoscalingGroupsnamePrefix, awsRegion, azureClientID,
   azureEnableForceDelete, azureResourceGroup, azureSubscriptionID, azureTenantID, azureUseManagedIdentityExtension,
-  azureUserAssignedIdentityID, azureUseWorkloadIdentityExtension, azureVMType, beat, cloudConfigPath, cloudProvider,
+  azureUserAssignedIdentityID, azureUseWorkloadIdentityExtension, azureVMType, beat, capacityBuffers,
+  cloudConfigPath, cloudProvider,
   COMPUTED VALUES, containerSecurityContext, customArgs, database, deployment, deschedulerPolicy, dnsConfig,
   dnsPolicy, enabled, envFromConfigMap, envFromSecret, expanderPriorities, extraArgs, extraEnv, extraEnvSecrets,
   extraObjects, extraVolumeMounts, extraVolumes, flower, fullnameOverride, global, hostNetwork, image, initContainers,

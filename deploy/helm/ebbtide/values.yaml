@@ -68,6 +68,9 @@ updateStrategy: {}
 topologySpreadConstraints: [] # the chart sets each labelSelector; if empty, the workers prefer different nodes
 # podDisruptionBudget: {maxUnavailable: 1, annotations: {}} # or minAvailable; null creates none
 
+capacityBuffers:
+  installCRD: false # it stays on uninstall; the two flags in docs/headroom.md go in extraArgs
+
 rbac:
   create: true
   surge: false # lets ebbtide patch pods, for the annotation ebbtide/surge; --surge-before-eviction implies it

@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta, Raw, Struct
 
 from ebbtide.cluster.objects import Disk
 from ebbtide.cluster.selectors import NodeTerm, Requirement, Selector, equal_to
@@ -92,3 +93,17 @@ class DiskSources(Wire):
 
 def seconds(time: datetime | None) -> float:
     return time.timestamp() if time else 0.0
+
+
+def plain_json(body: bytes | Raw) -> Any:
+    """Numbers stay text here, so that one too large for a float is reported like any other bad value."""
+    return _without_nulls(msgspec.json.Decoder(float_hook=str).decode(body))
+
+
+def _without_nulls(value: Any) -> Any:
+    """Kubernetes reads a null as a field that is left out."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value

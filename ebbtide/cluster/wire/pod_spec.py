@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
-from ebbtide.cluster.objects import Toleration
+from ebbtide.cluster.objects import PodClaim, Toleration
 from ebbtide.cluster.wire import common
 from ebbtide.cluster.wire.common import Labels, LabelSelector, NodeSelector, Quantities, Wire
 
@@ -96,6 +96,15 @@ class PodVolume(common.DiskSources):
     secret: Present | None = None
 
 
+class _ResourceClaim(Wire):
+    name: str
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+    def read(self) -> PodClaim:
+        return PodClaim(self.name, self.resource_claim_name, self.resource_claim_template_name)
+
+
 class PodSpec(Wire):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -112,4 +121,13 @@ class PodSpec(Wire):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
-    resource_claims: tuple[Present, ...] = ()
+    resource_claims: tuple[_ResourceClaim, ...] = ()
+
+
+class _TemplateMetadata(common.FrozenWire, frozen=True):
+    labels: Labels = None
+
+
+class PodTemplateSpec(Wire):
+    spec: PodSpec
+    metadata: _TemplateMetadata = _TemplateMetadata()

@@ -37,6 +37,11 @@ class _Condition(Wire):
     last_transition_time: Time = None
 
 
+class _ClaimStatus(Wire):
+    name: str
+    resource_claim_name: str = ""
+
+
 class _Status(FrozenWire, frozen=True):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
@@ -47,6 +52,7 @@ class _Status(FrozenWire, frozen=True):
     resize: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[_ClaimStatus, ...] = ()
 
 
 class WirePod(Wire):
@@ -84,6 +90,7 @@ class WirePod(Wire):
         pvcs = self._take_pvcs() if spec.volumes else ()
         if spec.affinity and node_name and any(o.controller and o.kind == "DaemonSet" for o in recipe.owners):
             spec.affinity.node_affinity = None
+        made = status.resource_claim_statuses
         created, deleted = meta.creation_timestamp, meta.deletion_timestamp
         return Pod(
             name=meta.name,
@@ -93,6 +100,7 @@ class WirePod(Wire):
             nominated_node=status.nominated_node_name,
             annotations=annotations,
             pvcs=pvcs,
+            generated_claims=tuple((each.name, each.resource_claim_name) for each in made) if made else (),
             phase=status.phase or ("Running" if node_name else "Pending"),
             ready=ready,
             ready_since=ready_since,

@@ -139,7 +139,7 @@ def _make(recipe: Recipe) -> Shape:
             v.name for v in spec.volumes if v.host_path or (v.empty_dir and v.empty_dir.medium != "Memory")
         ),
         has_node_storage=any(volume.host_path or volume.empty_dir for volume in spec.volumes),
-        has_resource_claims=bool(spec.resource_claims),
+        resource_claims=tuple(claim.read() for claim in spec.resource_claims),
         ephemeral_volumes=tuple(volume.name for volume in spec.volumes if volume.ephemeral),
         inline_disks=tuple(disk for volume in spec.volumes if (disk := volume.migrated_disk())),
         unmodelled=_unmodelled(spec),
@@ -202,5 +202,4 @@ def _spread(rule: SpreadConstraint, labels: dict[str, str]) -> Spread:
 
 
 def _unmodelled(spec: PodSpec) -> tuple[str, ...]:
-    disks = tuple(f"the inline disk {v.name}" for v in spec.volumes if v.iscsi or v.rbd or v.migrated_disk())
-    return ("resource claims", *disks) if spec.resource_claims else disks
+    return tuple(f"the inline disk {v.name}" for v in spec.volumes if v.iscsi or v.rbd or v.migrated_disk())

@@ -24,8 +24,17 @@ class _PvcSpec(Wire):
     selector: LabelSelector | None = None
 
 
+class _Owner(Wire):
+    uid: str = ""
+    controller: bool = False
+
+
+class _PvcMetadata(Metadata, kw_only=True):
+    owner_references: tuple[_Owner, ...] = ()
+
+
 class WirePvc(Wire):
-    metadata: Metadata
+    metadata: _PvcMetadata
     spec: _PvcSpec
     status: _Phase = _Phase()
 
@@ -46,6 +55,7 @@ class WirePvc(Wire):
             selected_node=annotations.get("volume.kubernetes.io/selected-node", ""),
             deleting=meta.deletion_timestamp is not None,
             lost=self.status.phase == "Lost",
+            owner_uid=next((owner.uid for owner in meta.owner_references if owner.controller), ""),
         )
 
 
@@ -80,6 +90,8 @@ class WireVolume(Wire):
 
     def read(self) -> objects.Volume:
         meta, spec = self.metadata, self.spec
+        # A volume goes on naming its PVC after that has gone, and a later PVC may have the same name.
+        claim = None if self.status.phase in ("Released", "Failed") or meta.deletion_timestamp else spec.claim_ref
         return objects.Volume(
             name=meta.name,
             labels=meta.labels or {},
@@ -89,7 +101,7 @@ class WireVolume(Wire):
             access_modes=spec.access_modes,
             volume_mode=spec.volume_mode,
             size=parse_resources(spec.capacity, "spec.capacity").get("storage", 0),
-            pvc=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
+            pvc=f"{claim.namespace}/{claim.name}" if claim else "",
             available=self.status.phase == "Available" and not meta.deletion_timestamp,
         )
 

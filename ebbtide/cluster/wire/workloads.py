@@ -2,10 +2,13 @@
 
 import math
 
+import msgspec
+from msgspec import Raw
+
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import ConfigMap, Controller, Deployment, Namespace, Pdb, PriorityClass, Toleration
 from ebbtide.cluster.wire.common import FrozenWire, Labels, LabelSelector, Metadata, Wire
-from ebbtide.cluster.wire.pod_spec import PodSpec, Present
+from ebbtide.cluster.wire.pod_spec import PodTemplateSpec, Present
 from ebbtide.cluster.wire.shapes import OwnerReference, Recipe, shape_of
 
 # The DaemonSet controller adds these to each of its pods.
@@ -28,6 +31,17 @@ class _PlacedTemplate(FrozenWire, frozen=True):
     spec: _Placement = _Placement()
 
 
+_placed_template = msgspec.json.Decoder(_PlacedTemplate).decode
+
+
+def _pinned_to(template: Raw) -> str:
+    try:
+        return _placed_template(template).spec.node_name if template else ""
+    except ValueError as error:
+        problem, _, path = str(error).removesuffix("`").partition(" - at `$")
+        raise ValueError(f"{problem} - at `$.spec.template{path}`") from error
+
+
 class _Ordinals(FrozenWire, frozen=True):
     start: int = 0
 
@@ -35,20 +49,30 @@ class _Ordinals(FrozenWire, frozen=True):
 class _ControllerSpec(FrozenWire, frozen=True):
     replicas: int | None = None
     selector: LabelSelector | None = None
-    template: _PlacedTemplate = _PlacedTemplate()
+    template: Raw = Raw()
+    parallelism: int | None = None
     pod_replacement_policy: str = ""
     pod_failure_policy: Present | None = None
     pod_management_policy: str = ""
     ordinals: _Ordinals = _Ordinals()
 
 
+class _ControllerStatus(FrozenWire, frozen=True):
+    replicas: int = 0
+    # A Job's. A suspended one has none.
+    start_time: str | None = None
+
+
 class WireController(Wire):
     metadata: Metadata
     spec: _ControllerSpec = _ControllerSpec()
+    status: _ControllerStatus = _ControllerStatus()
 
     def read(self) -> Controller:
         meta, spec = self.metadata, self.spec
         desired = (meta.annotations or {}).get(keys.DESIRED_REPLICAS, "")
+        # A Deployment's old ReplicaSets and finished Jobs are many, and no buffer is for them.
+        is_idle = not (self.status.replicas or self.status.start_time or desired)
         return Controller(
             name=meta.name,
             namespace=meta.namespace or "default",
@@ -56,10 +80,12 @@ class WireController(Wire):
             deployment_replicas=int(desired) if desired.isdecimal() else None,
             # A ReplicationController's selector is a plain map, and so reads as empty, which selects every pod.
             selector=spec.selector.read() if spec.selector else (),
-            pinned_to=spec.template.spec.node_name,
+            pinned_to=_pinned_to(spec.template),
             awaits_end=spec.pod_replacement_policy == "Failed" or spec.pod_failure_policy is not None,
             first_ordinal=spec.ordinals.start,
             is_ordered=spec.pod_management_policy == "OrderedReady",
+            parallelism=spec.parallelism,
+            idle_template=bytes(spec.template) if is_idle else b"",
         )
 
 
@@ -77,6 +103,7 @@ class _DeploymentSpec(FrozenWire, frozen=True):
     strategy: _Strategy = _Strategy()
     min_ready_seconds: int = 0
     paused: bool = False
+    template: Raw = Raw()
 
 
 class _DeploymentStatus(FrozenWire, frozen=True):
@@ -103,20 +130,13 @@ class WireDeployment(Wire):
             min_ready_seconds=spec.min_ready_seconds,
             paused=spec.paused,
             is_rolling_out=status.observed_generation < meta.generation or status.replicas > status.updated_replicas,
+            replicas=spec.replicas,
+            idle_template=b"" if status.replicas else bytes(spec.template),
         )
 
 
-class _TemplateMetadata(FrozenWire, frozen=True):
-    labels: Labels = None
-
-
-class _Template(Wire):
-    spec: PodSpec
-    metadata: _TemplateMetadata = _TemplateMetadata()
-
-
 class _DaemonSetSpec(FrozenWire, frozen=True):
-    template: _Template | None = None
+    template: PodTemplateSpec | None = None
 
 
 class WireDaemonSet(Wire):

@@ -17,6 +17,8 @@ from ebbtide.planner.results import Successor
 from ebbtide.planner.scale_down.candidates import Candidate
 from ebbtide.planner.scale_down.moves import Moves, PodMover
 from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions
+from ebbtide.planner.scale_down.stranding import StrandingCheck
+from ebbtide.planner.simulation.buffer_pods import BufferPod
 from ebbtide.planner.simulation.cluster import Homes
 
 _MOST_OFFERS_TRIED = 4
@@ -81,6 +83,11 @@ class CheaperRoom(Room):
                 self.moves[candidate] = found.moves
                 return
         self.lacks[candidate] = lack
+
+    def keeps_headroom(self) -> bool:
+        """Whether the buffers would still have room, wherever the scheduler put the evicted pods."""
+        pods = [pod for each in self.moves for pod in each.reschedulable if not isinstance(pod, BufferPod)]
+        return not StrandingCheck(self._simulation, self._context.sizes, self._among).crowded_out(pods)
 
     def used(self) -> list[Successor]:
         """The successors that get a pod."""

@@ -146,11 +146,12 @@ class Chooser:
         like_for_like = LikeForLike(context, (), state.simulation)
         offers = find_offers(state.supply, like_for_like, self.result.memory.unfit_until)
         others = self.result.expiring | state.due.successors.keys() | context.in_flight.forced.keys()
+        others |= {each.name for each in self._eligibility.candidates if each.is_only_headroom}
         ready = (name for name in state.reserved.statuses.named(NodeStatus.READY) if name not in others)
         # Scale-down is planned later, and a wave must not use up what the cluster's minimums can spare for it.
         state = state._replace(minimums=state.minimums.copy())
         for each in () if context.preview else filter(self._is_unneeded, self._eligibility.candidates):
-            state.minimums.add({name: -amount for name, amount in each.verdict.node.capacity.items()})
+            state.minimums.subtract(each.verdict.node)
         return Market(state, like_for_like, offers, state.simulation.node_set(ready), self._is_late)
 
     def _is_late(self) -> bool:

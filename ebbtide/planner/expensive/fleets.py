@@ -1,7 +1,7 @@
 """Describes each zone of the cluster as a `Fleet` for the search.
 
-The search sees requests, the nodes that a pod is eligible for, and how many of a workload's pods may share a node.
-Any other constraint is left to the simulation, which then has to accept every move.
+The search sees requests, counts of devices, the nodes that a pod is eligible for, and how many of a workload's pods may
+share a node. Any other constraint is left to the simulation, which then has to accept every move.
 """
 
 from collections import Counter, defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ebbtide.cluster.objects import Pod, Shape
-from ebbtide.planner.cost.fleet import Amounts, Fleet, Host, PodSize
+from ebbtide.planner.cost.fleet import Amounts, Fleet, Host, PodSize, amounts_free
 from ebbtide.planner.expensive.offers import Offer
 from ebbtide.planner.expensive.pod_sizes import SearchSizes
 from ebbtide.planner.replacement.like_for_like import LikeForLike, Standing
@@ -61,7 +61,7 @@ class _Describer:
         )
         self._movable = {each.name: each for each in movable}
         pods = Counter(pod.shape for each in movable for pod in each.reschedulable)
-        self._sizes = SearchSizes(pods, state.context.sizes, len(state.context.nodes))
+        self._sizes = SearchSizes(pods, state.context.sizes, state.simulation.device_counts, len(state.context.nodes))
 
     def zone(self, zone: str, names: list[str]) -> Zone:
         context, simulation = self._state.context, self._simulation
@@ -96,14 +96,15 @@ class _Describer:
     def _sizes_of(
         self, candidate: Candidate, allowed: NodeSet, by_shape: dict[Shape, int], indexes: dict[PodSize, int]
     ) -> list[int] | None:
-        """None if a volume or an affinity ties one of its pods to it."""
+        """None if a volume, an affinity or a named resource claim ties one of its pods to it."""
         sizes = []
         for pod in candidate.reschedulable:
             shape = pod.shape
-            if (pod.pvcs or shape.affinity) and self._is_tied(pod, allowed):
+            if (pod.pvcs or shape.affinity or shape.has_named_claim) and self._is_tied(pod, allowed):
                 return None
             if (index := by_shape.get(shape)) is None:
                 hosts = self._simulation.eligible_nodes(pod) & allowed
+                hosts &= self._simulation.device_counts.suitable_nodes(shape)
                 size = PodSize(self._sizes.requests[shape], hosts, *self._sizes.searched_limits.get(shape, (0, 1)))
                 index = by_shape[shape] = indexes.setdefault(size, len(indexes))
             sizes.append(index)
@@ -114,16 +115,18 @@ class _Describer:
         return (self._hosts & ~self._like.unlike(name).nodes) | self._simulation.node_set(new)
 
     def _is_tied(self, pod: Pod, allowed: NodeSet) -> bool:
-        """Pods with an affinity may be able to leave together, so all of the node's pods are taken off first."""
+        """Pods with an affinity or a shared claim may be able to leave together, so all are taken off first."""
         simulation, checkpoint = self._simulation, self._simulation.checkpoint()
         simulation.taint(pod.node_name)
-        pods = self._movable[pod.node_name].reschedulable if pod.shape.affinity else [pod]
+        is_in_company = pod.shape.affinity or pod.shape.has_named_claim
+        pods = self._movable[pod.node_name].reschedulable if is_in_company else [pod]
         _, unplaced = simulation.move(pods, allowed)
         simulation.rollback(checkpoint)
         return any(each is pod for each in unplaced)
 
     def _free(self, name: str) -> Amounts:
-        return tuple(max(self._simulation.free(name, resource), 0) for resource in self._sizes.resources)
+        resources = self._sizes.resources
+        return amounts_free({each: self._simulation.free(name, each) for each in resources}, resources)
 
     def _workloads(self, pods: Iterable[Pod]) -> dict[int, int]:
         limits = self._sizes.searched_limits

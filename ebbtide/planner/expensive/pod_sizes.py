@@ -11,6 +11,7 @@ from ebbtide.cluster.objects import Shape
 from ebbtide.cluster.selectors import matches
 from ebbtide.planner.context import PodSizes
 from ebbtide.planner.cost.fleet import Amounts, amounts_asked, resources_of
+from ebbtide.planner.simulation.device_counts import DeviceCounts
 
 # With more different requests than this, as under a vertical autoscaler, those that begin alike count as one.
 _MOST_REQUESTS = 200
@@ -24,9 +25,10 @@ _MOST_LIMITS, _NODES_A_POD = 100, 20
 class SearchSizes:
     """By shape."""
 
-    def __init__(self, pods: Counter[Shape], sizes: PodSizes, nodes: int) -> None:
-        self.resources = resources_of(shape.requests for shape in pods)
-        exact = {shape: amounts_asked(shape.requests, self.resources) for shape in pods}
+    def __init__(self, pods: Counter[Shape], sizes: PodSizes, devices: DeviceCounts, nodes: int) -> None:
+        requests = {shape: devices.requests(shape) for shape in pods}
+        self.resources = resources_of(requests.values())
+        exact = {shape: amounts_asked(asked, self.resources) for shape, asked in requests.items()}
         self.requests = _merged(exact, pods, sizes)
         numbers: dict[Hashable, int] = {}
         found = ((shape, limit) for shape in pods if (limit := _limit_per_node(shape)))

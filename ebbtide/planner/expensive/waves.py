@@ -63,6 +63,7 @@ def _trial(
             break
         room.try_node(candidate)
     is_safe = bool(room.moves) and room.add_slack([move for each in room.moves.values() for move in each], certain)
+    is_safe = is_safe and room.keeps_headroom()
     wave = room.wave(list(room.successors))
     room.abandon()
     return wave if is_safe else None

@@ -63,7 +63,7 @@ class EvictionFilter:
             or (Protection.LOCAL_STORAGE in on and shape.has_node_storage)
             or (Protection.PVCS in on and any(self._guards(pod, pvc) for pvc in pod.pvcs))
             or (Protection.NO_PDB in on and not self._pdbs.covering(shape))
-            or (Protection.RESOURCE_CLAIMS in on and shape.has_resource_claims)
+            or (Protection.RESOURCE_CLAIMS in on and bool(shape.resource_claims))
         )
 
     def _would_be_replaced(self, pod: Pod) -> bool:

@@ -23,6 +23,7 @@ from ebbtide.planner.results import PhaseResult, RebalanceEviction
 from ebbtide.planner.scale_down.minimums import Minimums
 from ebbtide.planner.scale_down.orchestrator import ScaleDown
 from ebbtide.planner.scale_down.utilization import sort_pods, utilization
+from ebbtide.planner.scale_up.templates import comes_with_node
 from ebbtide.planner.simulation.cluster import Simulation
 
 # A node that stays for no other reason than these is one that scale-down will come back for.
@@ -90,6 +91,7 @@ class _Round:
         going = [pod for verdict in self._verdicts.values() if verdict.unneeded for pod, _ in verdict.moves]
         pending = [pod for pod in context.unbound if expected.get(pod.key) in context.nodes]
         self._arriving = [*reserved.evicting, *pending, *going]
+        self._with_headroom = {simulation.where(pod) for pod in simulation.buffer_pods}
         self.evictions: list[RebalanceEviction] = []
         self._counts: Counter[Hashable] = Counter()
         for entry in context.in_flight.evicted:
@@ -169,7 +171,10 @@ class _Round:
     def _welcomes_pods(self, load: Load) -> bool:
         node, verdict = load.node, self._verdicts[load.node.name]
         codes = {reason.code for reason in verdict.reasons}
-        if verdict.next_in_line or Code.SUCCESSOR in codes:
+        if verdict.next_in_line or Code.SUCCESSOR in codes or Code.HEADROOM in codes:
+            return False
+        # A buffer may have bought it, whatever else keeps it now.
+        if node.name in self._with_headroom and all(comes_with_node(pod.shape) for pod in load.pods):
             return False
         is_wanted_gone = (codes and codes <= _POSTPONED) or any(taint.key == keys.SOFT_TAINT for taint in node.taints)
         return not node.unschedulable and not is_wanted_gone
@@ -195,7 +200,8 @@ class _Round:
         if any(limit is not None and done[tally] >= limit for tally, limit in limits):
             return False
         is_off_limits = _controller_key(pod) in self._left_alone or self._simulation.unmodelled(pod)
-        return not is_off_limits and self._pdbs.can_evict_now(pod)
+        # A named claim keeps its devices while the pod terminates, so the replacement pod would come straight back.
+        return not (is_off_limits or pod.shape.has_named_claim) and self._pdbs.can_evict_now(pod)
 
     def _suits(self, pod: Pod, profile: Profile, band: Band, load: Load) -> bool:
         is_allowed = band.has_room(load, pod) and matches(profile.evictor.destinations, load.node.labels)

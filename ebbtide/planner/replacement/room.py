@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ebbtide.cluster.objects import Node, Pod
+from ebbtide.planner.disruption import DisruptionReason
 from ebbtide.planner.reasons import Code, Reason
 from ebbtide.planner.replacement.like_for_like import Unlike
 from ebbtide.planner.replacement.state import PlanState
@@ -162,6 +163,9 @@ class Room:
         def attempt() -> tuple[int, Moves]:
             return simulation.checkpoint(), self._move(pods, candidate, avoiding)
 
+        if candidate.policy.is_inevitable:
+            # Its pods have no time to wait for a successor while there is headroom.
+            simulation.lift_buffer_pods()
         unmoved, moves = attempt()
         for choose in self._choices(candidate, moves.unplaced or pods) if may_buy and moves.shortfall else ():
             while moves.shortfall and (groups := choose(moves)):
@@ -174,6 +178,11 @@ class Room:
                     self._undo(mark)
                     unmoved, moves = attempt()
                     break
+        due = candidate.verdict.due
+        if moves.shortfall and simulation.buffer_pods and due and due.reason is not DisruptionReason.EXPENSIVE:
+            simulation.rollback(unmoved)
+            simulation.lift_buffer_pods()
+            _, moves = attempt()
         return moves
 
     def _move(self, pods: list[Pod], candidate: Candidate, avoiding: Unlike, homes: Homes | None = None) -> Moves:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ebbtide.cluster.objects import Node, Pod
 from ebbtide.planner.context import PlanContext
-from ebbtide.planner.memory import Template
+from ebbtide.planner.memory import Source, Template
 from ebbtide.planner.node_status import Health
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.replacement.launch_zones import LaunchZones
@@ -74,7 +74,7 @@ class Supply:
     def offered(self) -> Iterator[tuple[str, Template, float]]:
         """The groups that can grow, each with its template and the price of a new node, if that is known."""
         for group, template in self._upcoming.templates.items():
-            price, is_sound = self._upcoming.prices[group].hourly, template.source < templates.Source.UNREADY_NODE
+            price, is_sound = self._upcoming.prices[group].hourly, template.source < Source.UNREADY_NODE
             if price and is_sound and group in self._growable and self.limits.room(group):
                 yield group, template, price
 
@@ -134,4 +134,5 @@ class Supply:
         templates.add_copy(template, name, self._simulation)
         self.zones.count(group, template.node.zone, 1)
         node = template.node
-        return Successor(name, group, node.zone, is_ordered, node.capacity or node.allocatable)
+        capacity = (node.capacity or node.allocatable) | self.limits.gpus_of(group)
+        return Successor(name, group, node.zone, is_ordered, capacity)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from ebbtide.cluster.objects import Node, Pod
-from ebbtide.planner.accelerators import accelerators_in, lacks_gpus
+from ebbtide.planner.accelerators import accelerator_slices, accelerators_in, lacks_gpus
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.expected_pools import ExpectedPools
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.replacement.supply import Supply
 from ebbtide.planner.scale_up.templates import comes_with_node
@@ -45,11 +46,15 @@ def find_unfit(
     # On its old node, a pod could keep itself out of the zone.
     for pod in pods:
         simulation.unplace(pod)
+    pools = ExpectedPools(context)
     for node in empty:
         group = context.group_id(node.name)
-        promised = accelerators_in(supply.template_resources(group))
-        if lacks_gpus(node, context.node_groups) or not promised.keys() <= accelerators_in(node.allocatable).keys():
+        slices = context.devices.slices(node.name)
+        promised = {} if accelerator_slices(slices) else accelerators_in(supply.template_resources(group))
+        if lacks_gpus(node, context.node_groups, slices) or promised.keys() - accelerators_in(node.allocatable).keys():
             found.failed[group] = f"successor {node.name} came without its GPUs"
+        elif drivers := pools.lacking(node):
+            found.failed[group] = f"successor {node.name} came without its devices of {', '.join(drivers)}"
         for pod in homeless:
             zone = context.nodes[pod.node_name].zone
             # The group's next node may be in the right zone.

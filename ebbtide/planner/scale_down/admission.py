@@ -17,6 +17,7 @@ from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.scale_down.candidates import Candidate
 from ebbtide.planner.scale_down.eviction_order import choose_deferred, stranded_even_in_rounds
 from ebbtide.planner.scale_down.stranding import StrandingCheck
+from ebbtide.planner.simulation.buffer_pods import BufferPod
 from ebbtide.planner.simulation.nodes import NodeSet
 
 # As a sum of shares of the average node: about 5% of both its CPU and its memory.
@@ -127,8 +128,12 @@ def keep_if_tight(candidate: Candidate, check: StrandingCheck) -> None:
     """Keeps a node whose drain could strand a pod even if it were the only drain."""
     if stranded := _stranded_by([candidate], [], [], check):
         what = "could be left without room, since the scheduler spreads pods and does not pack them"
-        verdict = candidate.verdict
-        verdict.unneeded, verdict.moves, verdict.reasons = False, [], [about(stranded[0], Code.TIGHT_FIT, what)]
+        verdict, pod = candidate.verdict, stranded[0]
+        reason = about(pod, Code.TIGHT_FIT, what)
+        if isinstance(pod, BufferPod):
+            subject = f"CapacityBuffer {pod.buffer}"
+            reason = Reason(Code.TIGHT_FIT, f"the scheduler would put its pods in the room of {subject}", subject)
+        verdict.unneeded, verdict.moves, verdict.reasons = False, [], [reason]
 
 
 def _destinations(pods: list[Pod], statuses: NodeStatuses, check: StrandingCheck) -> NodeSet:
@@ -143,6 +148,9 @@ def _stranded_by(drains: Candidates, moving: list[Pod], deferred: list[Pod], che
         check.simulation.taint(candidate.name)
     unsent = [*deferred, *(pod for candidate in drains for pod in candidate.reschedulable)]
     stranded = stranded_even_in_rounds(moving, unsent, check, largest_alone=any(each.verdict.due for each in drains))
+    # A node that is due goes whatever becomes of the headroom.
+    if not stranded and (optional := [pod for each in drains if not each.verdict.due for pod in each.reschedulable]):
+        stranded = check.crowded_out([*moving, *deferred, *optional])
     check.simulation.rollback(checkpoint)
     return stranded
 

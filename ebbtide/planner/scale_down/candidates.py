@@ -18,13 +18,14 @@ from ebbtide.planner.node_status import NodeStatus, NodeStatuses, backoff_second
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.results import GroupHealth, PhaseResult, Verdict
 from ebbtide.planner.scale_down.utilization import NodePods, sort_pods, utilization
+from ebbtide.planner.simulation.buffer_pods import BufferPod
 from ebbtide.providers.base import Group
 from ebbtide.settings import Settings
 
 _NOT_IN_SERVICE = {
     NodeStatus.STARTING: Reason(Code.STARTING, "it is still starting"),
     NodeStatus.DRAINING: Reason(Code.BEING_DELETED, "it is being drained"),
-    NodeStatus.ROLLING_BACK: Reason(Code.ROLLING_BACK, "its deletion was called off, and it is being given back"),
+    NodeStatus.ROLLING_BACK: Reason(Code.ROLLING_BACK, "its deletion is being rolled back"),
     NodeStatus.DELETING: Reason(Code.BEING_DELETED, f"it is being deleted, or has the taint {keys.HARD_TAINT}"),
 }
 # A ratio of prices.
@@ -42,6 +43,13 @@ class Candidate:
     is_tainted: bool = False
     # What it would wait for even if it were unneeded.
     waits: list[Reason] = field(default_factory=list)
+
+    @property
+    def is_only_headroom(self) -> bool:
+        """It would have gone but for a buffer, which would be the cause of any eviction that counted on it."""
+        if pods := self.reschedulable:
+            return all(isinstance(pod, BufferPod) for pod in pods)
+        return any(reason.code is Code.HEADROOM for reason in self.verdict.reasons)
 
     @property
     def name(self) -> str:
@@ -85,6 +93,7 @@ def find_candidates(
         verdict.due, verdict.next_in_line = due.by_name.get(name), name in due.next_in_line
         verdict.price = context.node_prices[name]
         verdict.utilization, resource, threshold = utilization(pods, context.pods_on[name], context)
+        verdict.utilization_resource = resource
         if statuses[name] in _NOT_IN_SERVICE and not _only_seems_to_start(verdict, statuses[name], pods):
             verdict.reasons.append(_NOT_IN_SERVICE[statuses[name]])
             continue
@@ -107,6 +116,10 @@ def find_candidates(
                 result.recheck_at.append(until)
                 verdict.reasons.append(reason)
         verdict.reasons += _policy_reasons(policy, verdict.utilization, resource, threshold, settings)
+        if policy.needs_low_utilization and (
+            doubt := context.devices.doubt(name) or context.devices.unseen_use(pods.node)
+        ):
+            verdict.reasons.append(doubt)
         if verdict.reasons and not context.preview and not _may_be_expensive(verdict, due, settings):
             continue
         verdict.disruption, verdict.needs_drain = disruption, needs_drain
@@ -201,7 +214,7 @@ def _backoffs(verdict: Verdict, due: DueNodes, context: PlanContext) -> Iterator
             Reason(Code.BACKOFF, f"it is in backoff after {failed.count} failed or cancelled deletion(s) in a row"),
         )
     if not noticed_at and (until := context.previous.cancelled_until.get(node.uid, 0.0)):
-        yield until, Reason(Code.BACKOFF, "it was given back a short while ago, because pods needed it")
+        yield until, Reason(Code.BACKOFF, "its deletion was cancelled a short while ago, because pods needed it")
 
 
 def _policy_reasons(
@@ -247,7 +260,7 @@ def _in_order(candidates: list[Candidate], statuses: NodeStatuses, context: Plan
             # The unneeded nodes stay the same unless they have to change, or none would reach its unneeded time.
             node.uid not in unneeded,
             # GPU nodes are the most expensive, and would otherwise be kept for the sake of pods that need no GPU.
-            are_all_priced or not gpu_resource(node, context.node_groups),
+            are_all_priced or not gpu_resource(node, context.node_groups, context.devices.slices(node.name)),
             is_slow,
             round(cost, 12),
             -prices.get(candidate, 0.0),

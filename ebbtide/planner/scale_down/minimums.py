@@ -1,4 +1,4 @@
-"""The minimum size of each group, and of the cluster in cores and memory."""
+"""The minimum size of each group, and of the cluster in cores, memory and GPUs."""
 
 import copy
 from collections import Counter
@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 from ebbtide.cluster.objects import Node, Resources
 from ebbtide.cluster.quantity import GIB
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.gpu_totals import GpuTotals, resource_of
 from ebbtide.planner.inputs import DeletionStage
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.reasons import Code, Reason, about_group
@@ -35,6 +36,10 @@ class Minimums:
             resource: sum(node.capacity.get(resource, 0) for node in machines) - amount
             for resource, amount in least.items()
         }
+        self._gpus = GpuTotals(context)
+        self._least_gpus = {resource_of(kind): low for kind, (low, _) in self._gpus.bounds.items()}
+        for resource, amount in self._least_gpus.items():
+            self._spare[resource] = sum(self._gpus.offered(node).get(resource, 0) for node in machines) - amount
 
     def objections(self, node: Node) -> Iterator[Reason]:
         group, settings = self._context.group(node.name), self._context.settings
@@ -44,6 +49,10 @@ class Minimums:
             yield about_group(group.id, Code.GROUP_MINIMUM, f"would fall below its minimum of {group.min_size}")
         for name, least in (("cpu", f"{settings.cores_total[0]} cores"), ("memory", f"{settings.memory_total[0]} GiB")):
             if node.capacity.get(name, 0) > self._spare[name]:
+                yield Reason(Code.CLUSTER_MINIMUM, f"the cluster would fall below its minimum of {least}")
+        for name, count in self._gpus.offered(node).items():
+            if self._least_gpus[name] and count > self._spare[name]:
+                least = f"{self._least_gpus[name]} {name}"
                 yield Reason(Code.CLUSTER_MINIMUM, f"the cluster would fall below its minimum of {least}")
 
     def holds(self, node: Node) -> list[Reason]:
@@ -73,5 +82,10 @@ class Minimums:
 
     def remove(self, node: Node) -> None:
         self._spare_nodes[self._context.group_id(node.name)] -= 1
+        self.subtract(node)
+
+    def subtract(self, node: Node) -> None:
+        """Counts it as gone from the cluster's totals, but not from its group."""
+        gpus = self._gpus.offered(node)
         for name in self._spare:
-            self._spare[name] -= node.capacity.get(name, 0)
+            self._spare[name] -= gpus.get(name) or node.capacity.get(name, 0)

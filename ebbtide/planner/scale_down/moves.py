@@ -74,7 +74,7 @@ class PodMover:
         simulation, zone_counts = self._simulation, self._zones.counts_to_keep(pods)
         # In a surge the old pod still runs while the new one is scheduled.
         surging = [pod for pod in pods if id(pod) in self._surging] if self._surging else []
-        old = [Pod(name=pod.name, shape=pod.shape) for pod in surging]
+        old = [Pod(name=pod.name, shape=pod.shape, generated_claims=pod.generated_claims) for pod in surging]
         for twin, pod in zip(old, surging, strict=True):
             simulation.place(twin, pod.node_name)
         checkpoint = simulation.checkpoint()

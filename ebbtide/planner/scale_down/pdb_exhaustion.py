@@ -51,9 +51,15 @@ class PermanentDisruptions:
                 yield pdb.key
 
 
+def _tie(pod: Pod) -> str:
+    if pod.shape.has_named_claim:
+        return "shares a resource claim with"
+    return "must be near" if pod.shape.affinity else ""
+
+
 def deadlocks(moved: list[Pod], among: NodeSet, simulation: Simulation, pdbs: PdbTracker) -> list[tuple[Pod, Reason]]:
-    """The pods with an affinity to others under the same PDB, which would not let those follow until it is Ready."""
-    if not any(pod.shape.affinity for pod in moved):
+    """The pods that are tied to others under the same PDB, which would not let those follow until it is Ready."""
+    if not any(map(_tie, moved)):
         return []
     found = []
     by_pdb: dict[str, list[tuple[Pod, Pdb]]] = defaultdict(list)
@@ -62,13 +68,16 @@ def deadlocks(moved: list[Pod], among: NodeSet, simulation: Simulation, pdbs: Pd
             by_pdb[pdb.key].append((pod, pdb))
     for covered in by_pdb.values():
         checkpoint = simulation.checkpoint()
+        # All leave before any returns, so that a shared resource claim gets its old devices back.
+        for pod, _ in covered:
+            simulation.unplace(pod)
         for pod, _ in covered:
             simulation.place(pod, pod.node_name)
         for pod, pdb in covered:
-            if pod.shape.affinity and len(covered) > max(pdb.allowed, 1):
+            if (tie := _tie(pod)) and len(covered) > max(pdb.allowed, 1):
                 simulation.unplace(pod)
                 if simulation.find(pod, among) is None:
-                    what = f"would hold back the pods that pod {pod.key} must be near"
+                    what = f"would hold back the pods that pod {pod.key} {tie}"
                     found.append((pod, about_pdb(pdb, Code.PDB, what)))
                 simulation.place(pod, pod.node_name)
         simulation.rollback(checkpoint)

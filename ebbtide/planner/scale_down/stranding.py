@@ -2,12 +2,14 @@
 
 The plan packs pods tightly. kube-scheduler puts each on the least allocated node, and meets them in no fixed order,
 so small pods can use up the only room that a large one fits in. The check plays the two orders that are hardest on
-large pods. It is a precaution and no proof: if a pod is stranded anyway, the next plan cancels its node's deletion.
+large pods, and a third for pods that few devices would do for. It is a precaution and no proof: if a pod is stranded
+anyway, the next plan cancels its node's deletion.
 """
 
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 from ebbtide.cluster.objects import Pod
@@ -74,14 +76,39 @@ class StrandingCheck:
         Until its round, a pod is on its own node, where it can keep others out of a zone.
         """
         checkpoint = self.simulation.checkpoint()
+        self.simulation.lift_buffer_pods()
         ascending = [sorted(pods, key=self.sizes.of) for pods in rounds]
         for pod in ascending[0]:
             self.simulation.unplace(pod)
         for pod in chain(*ascending[1:]):
             self.simulation.place(pod, pod.node_name)
         stranded = self._play(ascending) or self._play([self._descending_but_largest_last(pods) for pods in ascending])
+        if not stranded and any(pod.shape.resource_claims for pod in chain(*rounds)):
+            choice = cache(self.simulation.device_counts.choice)
+            stranded = self._play([sorted(pods, key=lambda pod: -choice(pod.shape)) for pods in ascending])
         self.simulation.rollback(checkpoint)
         return stranded
+
+    def crowded_out(self, pods: Sequence[Pod]) -> list[Pod]:
+        """The buffer pods that would have no room once these pods were scheduled.
+
+        The scheduler prefers the emptiest node, which is often a buffer's. The buffer would buy another, and the next
+        drain would fill that one.
+        """
+        simulation = self.simulation
+        names = set(simulation.names(self.staying)) if simulation.buffer_pods else set()
+        held = {id(pod.wanted): pod for pod in simulation.buffer_pods if simulation.where(pod) in names}
+        if not held or not pods:
+            return []
+        checkpoint, scheduler = simulation.checkpoint(), _LeastAllocatedScheduler(simulation, self.staying)
+        simulation.lift_buffer_pods()
+        for pod in pods:
+            simulation.unplace(pod)
+        for pod in sorted(pods, key=self.sizes.of, reverse=True):
+            scheduler.schedule(pod)
+        _, left = simulation.move([pod.wanted for pod in held.values()], self.staying)
+        simulation.rollback(checkpoint)
+        return [held[id(pod)] for pod in left]
 
     def _descending_but_largest_last(self, ascending: list[Pod]) -> list[Pod]:
         """Falling size spreads the load most evenly, and so leaves the least room on any one node for the largest."""

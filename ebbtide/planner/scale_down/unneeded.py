@@ -7,6 +7,7 @@ those pods get another node along with its own: in the finished plan each pod mo
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from ebbtide.cluster.objects import Pod
 from ebbtide.name_lists import few
@@ -14,12 +15,12 @@ from ebbtide.planner.context import PlanContext
 from ebbtide.planner.due_nodes import DueNodes
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.pdb import PdbTracker
-from ebbtide.planner.reasons import Code, Reason
+from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.reservations import Reservations
 from ebbtide.planner.results import Verdict
 from ebbtide.planner.scale_down.candidates import Candidate, Eligibility
 from ebbtide.planner.scale_down.minimums import Minimums
-from ebbtide.planner.scale_down.moves import PodMover, unmodelled
+from ebbtide.planner.scale_down.moves import Moves, PodMover, unmodelled
 from ebbtide.planner.scale_down.pdb_exhaustion import PermanentDisruptions
 from ebbtide.planner.simulation.cluster import Simulation
 
@@ -72,6 +73,8 @@ class UnneededNodes:
         self._permanent = PermanentDisruptions(covered, reserved.evicting, pdbs)
         ready = (found.verdicts[name] for name in reserved.statuses.named(NodeStatus.READY))
         self._destinations = simulation.node_set(each.node.name for each in ready if _takes_pods(each))
+        self._only_headroom = simulation.node_set(each.name for each in candidates if each.is_only_headroom)
+        self._destinations &= ~self._only_headroom
         self._verdicts = found.verdicts
         self._received: dict[str, list[Pod]] = defaultdict(list)
         # In a preview, the search for a cheaper fleet has moved the pods of some nodes that need no replacement.
@@ -114,8 +117,15 @@ class UnneededNodes:
             self._simulation.taint(candidate.name)
             moves = self._mover.move(candidate.reschedulable, candidate.name, self._destinations, thorough=True)
             candidate.verdict.moves = moves.placed
-            candidate.verdict.reasons += self._mover.why_not(moves, candidate.name, self._destinations)
+            candidate.verdict.reasons += self._why_not(moves, candidate.name)
             self._simulation.rollback(checkpoint)
+
+    def _why_not(self, moves: Moves, name: str) -> Iterable[Reason]:
+        for pod in (pod for pod in moves.unplaced if pod.node_name == name) if self._only_headroom else ():
+            if spare := self._simulation.find(pod, self._only_headroom):
+                what = f"would need node {spare}, which only a CapacityBuffer keeps, and a buffer causes no eviction"
+                return [about(pod, Code.NO_PLACE, what)]
+        return self._mover.why_not(moves, name, self._destinations)
 
     def _try_removing(self, candidate: Candidate) -> None:
         verdict, received = candidate.verdict, self._received[candidate.name]
@@ -140,7 +150,7 @@ class UnneededNodes:
         moves = self._mover.move(pods, name, self._destinations, thorough=thorough)
         placed = moves.placed
         if moves.shortfall:
-            verdict.reasons += self._mover.why_not(moves, name, self._destinations)
+            verdict.reasons += self._why_not(moves, name)
             verdict.moves = [move for move in placed if thorough and move[0].node_name == name]
             simulation.rollback(checkpoint)
             return False

@@ -4,9 +4,9 @@ Pods are taken shape by shape, so that what holds for a shape is worked out once
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Deployment, Node, Pdb, Pod, Shape
@@ -108,7 +108,8 @@ def _add_alike(
 def utilization(own: NodePods, pods: list[Pod], context: PlanContext) -> tuple[float, str, float]:
     """The largest share of allocatable that `pods` request, its resource, and the threshold for that resource.
 
-    A node with accelerators is judged by those alone.
+    A pool of devices counts as a resource that is named after its driver. CPU and memory don't count on a node with
+    accelerators.
     """
     node, settings, group, ignored = own.node, context.settings, context.group(own.node.name), []
     skip_daemons = option(group, settings, "ignore_daemonsets_utilization")
@@ -116,20 +117,28 @@ def utilization(own: NodePods, pods: list[Pod], context: PlanContext) -> tuple[f
     if skip_daemons or skip_mirrors:
         ignored = [p for p in pods if (skip_daemons and p.shape.is_daemon) or (skip_mirrors and p.shape.is_mirror)]
 
+    def counted(some: list[Pod]) -> Iterator[Pod]:
+        return (p for p in some if not is_expendable(p, settings) and not is_long_terminating(p, context.now))
+
     def requested(some: list[Pod], resource: str) -> int:
-        counted = (p for p in some if not is_expendable(p, settings) and not is_long_terminating(p, context.now))
-        return sum(pod.shape.requests.get(resource, 0) for pod in counted)
+        return sum(pod.shape.requests.get(resource, 0) for pod in counted(some))
 
     def share(resource: str, total: int) -> float:
         overhead = requested(ignored, resource)
         used, offered = total - overhead, node.allocatable.get(resource, 0) - overhead
         return used / offered if offered > 0 else float(used > 0)
 
-    if gpu := gpu_resource(node, context.node_groups):
+    pools: list[tuple[float, str]] = []
+    if slices := context.devices.slices(node.name):
+        pools += context.devices.shares(node.name, {p.uid for p in counted(pods)}, {p.uid for p in ignored})
+    if gpu := gpu_resource(node, context.node_groups, slices):
         # If only a label says that it has any, they may go by a name that is not known here.
-        names = accelerators_in(node.allocatable) or [name for name, n in node.allocatable.items() if n and "/" in name]
-        used, gpu = max(((share(name, requested(pods, name)), name) for name in names), default=(0.0, gpu))
+        others = [name for name, n in node.allocatable.items() if n and "/" in name]
+        names = accelerators_in(node.allocatable) or (() if any(gpu == driver for _, driver in pools) else others)
+        shares = [(share(name, requested(pods, name)), name) for name in names]
+        used, gpu = max(shares, default=(0.0, gpu))
+        used, gpu = max([(used, gpu), *pools], key=itemgetter(0))
         return used, gpu, option(group, settings, "scale_down_gpu_utilization_threshold")
     cpu, memory = share("cpu", own.cpu), share("memory", own.memory)
-    resource = "cpu" if cpu >= memory else "memory"
-    return max(cpu, memory), resource, option(group, settings, "scale_down_utilization_threshold")
+    used, resource = max([(cpu, "cpu"), (memory, "memory"), *pools], key=itemgetter(0))
+    return used, resource, option(group, settings, "scale_down_utilization_threshold")

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Pod, Resources
+from ebbtide.planner.accelerators import accelerator_slices, published_count
 from ebbtide.planner.memory import Template
 from ebbtide.planner.scale_up import templates
 from ebbtide.planner.scale_up.expanders import Option
 from ebbtide.planner.scale_up.limits import Limits
 from ebbtide.planner.scale_up.runs import Run
 from ebbtide.planner.simulation.cluster import Simulation
+from ebbtide.planner.simulation.device_counts import DEVICE_CLASS_PREFIX
 from ebbtide.planner.simulation.likeness import Likeness
 
 
@@ -70,9 +72,11 @@ class Packer:
         # What each group's new node has left beside the pods that come with it.
         self.free: dict[str, Resources] = {}
         daemons: dict[str, Hashable] = {}
+        asked = (simulation.device_counts.requests(run.pods[0].shape) for run in runs)
+        devices = sorted({name for each in asked for name in each if name.startswith(DEVICE_CLASS_PREFIX)})
         for group, template in by_group.items():
             with self.empty_node(group) as name:
-                self.free[group] = {each: self._simulation.free(name, each) for each in template.node.allocatable}
+                self.free[group] = {r: simulation.free(name, r) for r in (*template.node.allocatable, *devices)}
                 daemons[group] = tuple(likeness.of_shape(pod.shape) for pod in simulation.pods_on(name))
                 for run in runs:
                     if group not in run.barred and self._might_take(name, run):
@@ -86,12 +90,13 @@ class Packer:
         self._relative = {run for run in runs if run.is_relative or topologies[run]}
         labels = sorted(set().union(*topologies.values()))
         has_disks = any(run.pods[0].pvcs or run.pods[0].shape.inline_disks for run in runs)
+        has_claims = any(run.pods[0].shape.resource_claims for run in runs)
         # All that the pods can see of a group's nodes, besides whether they may run there and how much is free.
         self._traits: dict[str, Hashable] = {}
         for group, template in by_group.items():
             domains = tuple((template.node.labels.get(key), key in template.own_labels) for key in labels)
             storage = likeness.of_storage(template.node, template.own_labels, template.storage) if has_disks else None
-            self._traits[group] = daemons[group], domains, storage
+            self._traits[group] = daemons[group], domains, storage, group if has_claims else None
         self._queues: dict[str, _Queue] = {}
         self._queues_by_runs: dict[tuple[Run, ...], _Queue] = {}
         self.consider(runs)
@@ -134,7 +139,12 @@ class Packer:
         nodes, pods = trial.nodes, trial.pods
         if self._limits.is_atomic(group):
             nodes = self._limits.room(group)
-        return Option(group, nodes, pods, self._templates[group].node.capacity) if pods else None
+        option = Option(group, nodes, pods, self._templates[group].node.capacity)
+        if cards := published_count(accelerator_slices(self._templates[group].slices)):
+            asked = (self._simulation.device_counts.requests(pod.shape) for pod in pods)
+            taken = sum(n for each in asked for name, n in each.items() if name.startswith(DEVICE_CLASS_PREFIX))
+            option = replace(option, devices=cards, devices_asked=taken)
+        return option if pods else None
 
     def pack(self, runs: Sequence[Run], groups: Sequence[str]) -> Packing:
         """Add nodes as the pods need them, each to the smallest of the groups that can take its first pod."""

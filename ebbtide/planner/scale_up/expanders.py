@@ -34,6 +34,9 @@ class Option:
     capacity: Resources
     # The price of the nodes over what the pods are worth. None unless the price expander is used and knows the price.
     markup: float | None = None
+    # The accelerators in one node's slices, and how many devices all the pods claim.
+    devices: int = 0
+    devices_asked: int = 0
 
     def dearness(self) -> tuple[float, ...]:
         """Groups without a price come last, and the one with the least waste first among them."""
@@ -48,6 +51,9 @@ class Option:
         # One device can be offered under several names, as a Neuron chip and its cores are.
         share = min(map(self._idle_share, accelerators), default=0.0)
         number = sum(map(self._idle, accelerators)) if share else 0
+        if total := self.devices * self.nodes:
+            idle = max(total - self.devices_asked, 0)
+            share, number = min((share, number), (idle / total, idle)) if accelerators else (idle / total, idle)
         rest = sum(self._idle_share(name) for name in ("cpu", "memory") if self.capacity.get(name))
         # Rounded, so that the next expander of the chain gets to break what is a tie on paper.
         return round(share, 9), number, round(rest, 9)

@@ -14,7 +14,7 @@ from ebbtide.settings.expanders import Expander
 
 
 def accelerated_groups(templates: dict[str, Template], node_groups: NodeGroups) -> set[str]:
-    return {group for group, template in templates.items() if gpu_resource(template.node, node_groups)}
+    return {group for group, template in templates.items() if gpu_resource(template.node, node_groups, template.slices)}
 
 
 class Offers:

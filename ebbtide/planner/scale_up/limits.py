@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ebbtide.cluster.objects import Node
+from ebbtide.cluster.objects import Node, Resources
 from ebbtide.cluster.quantity import GIB
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.gpu_totals import GpuTotals, resource_of
 from ebbtide.planner.node_status import Health
 from ebbtide.planner.reasons import Code, Reason, about_group
 from ebbtide.planner.scale_up.upcoming import Upcoming
@@ -23,10 +24,20 @@ class Limits:
         self.recheck_at: list[float] = []
         nodes = [node for node in context.snapshot.nodes if not node.is_virtual]
         self._nodes = len(nodes) + upcoming.unregistered.total()
+        self._gpus = GpuTotals(context)
+        self._new_gpus = {group: self._gpus.of_new_node(group, each) for group, each in upcoming.templates.items()}
+        # Each with its maximum, the unit of that, and its words.
+        self._totals = [
+            ("cpu", self._settings.cores_total[1], 1000, "cores of --cores-total"),
+            ("memory", self._settings.memory_total[1], GIB, "GiB of --memory-total"),
+        ]
+        for kind, (_, most) in self._gpus.bounds.items():
+            self._totals.append((resource_of(kind), most, 1, f"{resource_of(kind)} of --gpu-total"))
+        amounts = list(map(self._amounts, nodes))
         self._used = {
-            resource: sum(node.capacity.get(resource, 0) for node in nodes)
+            resource: sum(each.get(resource, 0) for each in amounts)
             + sum(self._capacity(group, resource) * count for group, count in upcoming.unregistered.items())
-            for resource in ("cpu", "memory")
+            for resource, *_ in self._totals
         }
         self._blocked = {group.id: self._blocker(group, health, context) for group in self._groups.values()}
 
@@ -63,11 +74,18 @@ class Limits:
         self._released[group] += 1
         self._nodes -= 1
         for resource in self._used:
-            self._used[resource] -= node.capacity.get(resource, 0)
+            self._used[resource] -= self._amounts(node).get(resource, 0)
+
+    def gpus_of(self, group: str) -> Resources:
+        """What a new node adds to the totals of --gpu-total."""
+        return self._new_gpus.get(group, {})
+
+    def _amounts(self, node: Node) -> Resources:
+        return node.capacity | self._gpus.paid_for(node) if self._gpus.bounds else node.capacity
 
     def _capacity(self, group: str, resource: str) -> int:
         template = self._upcoming.templates.get(group)
-        return template.node.capacity.get(resource, 0) if template else 0
+        return (template.node.capacity.get(resource) or self._new_gpus[group].get(resource, 0)) if template else 0
 
     def _ceilings(self, group: str) -> Iterator[tuple[int, Code, str]]:
         settings, most = self._settings, self._groups[group].max_size
@@ -79,10 +97,7 @@ class Limits:
         if settings.max_nodes_total:
             room = settings.max_nodes_total - self._nodes
             yield room, Code.CLUSTER_MAXIMUM, f"can't grow within --max-nodes-total={settings.max_nodes_total}"
-        for resource, limit, unit, words in (
-            ("cpu", settings.cores_total[1], 1000, "cores of --cores-total"),
-            ("memory", settings.memory_total[1], GIB, "GiB of --memory-total"),
-        ):
+        for resource, limit, unit, words in self._totals:
             if each := self._capacity(group, resource):
                 room = (limit * unit - self._used[resource]) // each
                 yield room, Code.CLUSTER_MAXIMUM, f"can't grow within the {limit} {words}"

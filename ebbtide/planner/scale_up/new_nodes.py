@@ -14,7 +14,7 @@ from ebbtide.planner.scale_up.last_resort import Offers, accelerated_groups
 from ebbtide.planner.scale_up.limits import Limits
 from ebbtide.planner.scale_up.repacking import Repacker
 from ebbtide.planner.scale_up.runs import Run
-from ebbtide.planner.scale_up.similar_groups import are_similar
+from ebbtide.planner.scale_up.similar_groups import are_similar, have_similar_devices
 from ebbtide.planner.scale_up.upcoming import Upcoming
 from ebbtide.planner.simulation.cluster import Simulation
 from ebbtide.settings.expanders import Expander
@@ -191,7 +191,7 @@ class NewNodes:
                     is_known_to_fit = group in run.groups and not run.is_relative and objection
                     why = "" if is_known_to_fit or group in run.barred else why_not(first)
                     reasons[run][group] = run.barred.get(group) or (unfit(why) if why else objection or unfit(why))
-                    if why and first.pvcs and first is not last and why != why_not(last):
+                    if why and (first.pvcs or first.generated_claims) and first is not last and why != why_not(last):
                         for pod in run.pods:
                             own[pod.key][group] = unfit(why_not(pod))
         no_group = {"": Reason(Code.NO_GROUP, "there is no node group")}
@@ -223,6 +223,7 @@ class NewNodes:
             and (other in self._prices or group not in self._prices)
             and not self._limits.is_atomic(other)
             and are_similar(templates[group].node, template.node, (free[group], free[other]), settings)
+            and have_similar_devices(templates[group], template, settings)
         ]
 
     def _add_empty(self, group: str, count: int) -> None:

@@ -71,7 +71,7 @@ class Repacker:
 
     def _slots(self, chosen: Packing, loose: dict[str, str], is_late: Callable[[], bool]) -> dict[int, _Slot]:
         """By the identity of each pod on a loose node."""
-        resources = resources_of(pod.shape.requests for pod, _ in chosen.placements)
+        resources = resources_of(self.simulation.device_counts.requests(pod.shape) for pod, _ in chosen.placements)
         taken = Counter(group for name, group in chosen.nodes.items() if name not in loose)
         offers = {
             Host(group, price, number, amounts_free(self.packer.free[group], resources)): room
@@ -109,9 +109,8 @@ class Repacker:
             shape = placed[0][0].shape
             hosts = sum(bits[group] for group in run.groups & bits.keys() if self._standing(run, group) == standing)
             needs_them = accelerators_in(shape.requests) or not hosts & ~accelerated
-            size = PodSize(
-                amounts_asked(shape.requests, resources), hosts, gaps_only=0 if needs_them else hosts & accelerated
-            )
+            asked = amounts_asked(self.simulation.device_counts.requests(shape), resources)
+            size = PodSize(asked, hosts, gaps_only=0 if needs_them else hosts & accelerated)
             if shape.host_ports or keys.HOSTNAME in self._topologies[run]:
                 size = replace(size, workload=number, most_per_node=max(Counter(name for _, name in placed).values()))
             yield size, [pod for pod, _ in placed]

@@ -1,14 +1,18 @@
 """Groups whose nodes are interchangeable, such as one group for each zone."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Hashable
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node, Resources
-from ebbtide.planner.accelerators import accelerators_in
+from ebbtide.planner.accelerators import accelerator_slices, accelerators_in
+from ebbtide.planner.memory import Template
 from ebbtide.settings.declared import Settings
 
 _AZURE_POOL_LABELS = ("kubernetes.azure.com/agentpool", "agentpool")
+# The attributes that say what kind of device it is.
+_MODEL = ("/type", "/productName", "/model", "/profile")
 _PLACE_LABELS = frozenset(
     {
         keys.HOSTNAME,
@@ -62,6 +66,20 @@ def are_similar(one: Node, other: Node, free: tuple[Resources, Resources], setti
         and _close(one.capacity.get("memory", 0), other.capacity.get("memory", 0), settings.memory_difference_ratio)
         and _within(one.allocatable, other.allocatable, settings.max_allocatable_difference_ratio)
         and _within(*free, settings.max_free_difference_ratio)
+    )
+
+
+def have_similar_devices(one: Template, other: Template, settings: Settings) -> bool:
+    """Most attributes are left out, since some name a single device, as a UUID does."""
+    if settings.balancing_label:
+        return bool(accelerator_slices(one.slices)) == bool(accelerator_slices(other.slices))
+    return _devices(one) == _devices(other)
+
+
+def _devices(template: Template) -> Counter[Hashable]:
+    traits = (device.traits for each in template.slices for device in each.devices)
+    return Counter(
+        (each.driver, each.capacity, *(a.value for a in each.attributes if a.name.endswith(_MODEL))) for each in traits
     )
 
 

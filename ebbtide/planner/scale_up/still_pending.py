@@ -177,6 +177,7 @@ class _Review:
             is_suitable = simulation.is_eligible(pod, name) and all(
                 simulation.free(name, resource) >= amount for resource, amount in shape.requests.items() if amount
             )
+            is_suitable = is_suitable and (not shape.resource_claims or simulation.has_devices(pod, name))
             # Rules about other pods change their answer as those pods move, which is no fault of the node.
             is_relative = shape.spread or shape.affinity or shape.anti_affinity
             self._complaints[key] = "" if is_suitable and is_relative else simulation.why_not(pod, name)

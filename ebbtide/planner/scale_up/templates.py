@@ -1,18 +1,19 @@
 """What a new node of each group would look like."""
 
 from collections import Counter
-from enum import IntEnum
 
 from msgspec.structs import replace
 
 from ebbtide.cluster import keys, kinds, marks
 from ebbtide.cluster.objects import Node, Shape, Taint
 from ebbtide.cluster.snapshot import Snapshot
-from ebbtide.planner.accelerators import accelerators_in, lacks_gpus
+from ebbtide.planner.accelerators import accelerator_slices, accelerators_in, lacks_gpus
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.expected_pools import ExpectedPools
 from ebbtide.planner.interruptions import is_incident_taint
-from ebbtide.planner.memory import Template
-from ebbtide.planner.node_status import NodeStatus, NodeStatuses, is_ready, is_startup_taint, option
+from ebbtide.planner.memory import Source, Template
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses, is_ready, is_startup_taint
+from ebbtide.planner.scale_up import template_slices
 from ebbtide.planner.scale_up.node_local import NodeLocal
 from ebbtide.planner.simulation.cluster import Simulation
 from ebbtide.planner.simulation.nodes import barring_taints
@@ -26,33 +27,33 @@ MOST_ABSENT_GROUPS = 50
 _TEMPORARY_TAINTS = keys.NEW_NODE_TAINTS | {keys.HARD_TAINT, keys.SOFT_TAINT}
 
 
-class Source(IntEnum):
-    """Where a template comes from, best first. The numbers are stored."""
-
-    SETTLED_NODE = 0
-    YOUNG_NODE = 1
-    PROVIDER = 2
-    TAINTED_NODE = 3
-    UNREADY_NODE = 4
-
-
 def choose_templates(context: PlanContext, statuses: NodeStatuses) -> tuple[dict[str, Template], dict[str, Template]]:
     """A template for each group that has one, with the pods of every DaemonSet; and the templates to remember."""
     snapshot, groups, previous = context.snapshot, context.node_groups.by_id, context.previous.templates
-    chosen, remembered, local = {}, {}, NodeLocal(context)
+    chosen, remembered, local, pools = {}, {}, NodeLocal(context), ExpectedPools(context)
     for group in sorted(groups):
-        if old := previous.get(group):
+        old, offered = previous.get(group), context.node_groups.templates.get(group)
+        offered = None if offered and offered.unreadable else offered
+        if old and old.source == Source.PROVIDER and offered:
+            old = None
+        if old:
             # An earlier release may have stored it, or too few nodes may have shown which labels are their own.
             cleaned = replace(old, node=sanitized(old.node, context.settings))
             old = _without_labels(cleaned, local.label_keys(old.node, group))
-        live = _from_nodes(group, old, context, statuses, local)
+        live = _from_nodes(group, old, context, statuses, local, pools)
         best = live if live and (old is None or live.source <= old.source) else old
         if best and best.source < Source.UNREADY_NODE:
             own = tuple(shape for shape in best.daemons if not _has_daemon_set(shape, snapshot))
-            remembered[group] = replace(best, node=_without_later_taints(best.node, old), daemons=own)
-        offered = context.node_groups.templates.get(group)
-        if offered and not offered.unreadable and _yields_to(offered, best, is_remembered=best is old):
-            best = Template(sanitized(offered, context.settings), (), Source.PROVIDER)
+            node, slices = _without_later_taints(best.node, old), template_slices.to_remember(best.slices)
+            remembered[group] = replace(best, node=node, daemons=own, slices=slices)
+        if offered and _yields_to(offered, best, context, is_remembered=best is old):
+            has_changed = best is not None and _has_another_type(offered, best, context)
+            slices = template_slices.of_offer(offered, best.slices if best and not has_changed else ())
+            is_news = bool(offered.declared_devices or (best and best.slices))
+            best = Template(sanitized(offered, context.settings), (), Source.PROVIDER, slices=slices)
+            if is_news and (has_changed or group not in remembered):
+                # The provider is not asked once the group has a Ready node, which may be before that has its devices.
+                remembered[group] = replace(best, slices=template_slices.to_remember(slices))
         if best:
             chosen[group] = replace(best, daemons=_with_daemon_sets(best.daemons, snapshot, context.settings))
     absent = [(group, old) for group, old in previous.items() if group not in groups]
@@ -77,7 +78,9 @@ def sanitized(node: Node, settings: Settings) -> Node:
 def add_copy(template: Template, name: str, simulation: Simulation, hostname: str = "") -> None:
     labels = dict.fromkeys(template.own_labels, name) | template.node.labels | {keys.HOSTNAME: hostname or name}
     node = replace(template.node, name=name, labels=labels)
-    simulation.add_node(node, template.daemons, like=template.node.name, storage=template.storage)
+    simulation.add_node(
+        node, template.daemons, like=template.node.name, storage=template.storage, slices=template.slices
+    )
 
 
 def is_young(node: Node, now: float) -> bool:
@@ -96,11 +99,16 @@ def _lasts(taint: Taint, settings: Settings) -> bool:
     )
 
 
-def _yields_to(offered: Node, best: Template | None, *, is_remembered: bool) -> bool:
+def _yields_to(offered: Node, best: Template | None, context: PlanContext, *, is_remembered: bool) -> bool:
     if best is None or best.source > Source.PROVIDER:
         return True
-    # Another number of cores means that the group has been given another machine type since its last node.
-    return is_remembered and offered.capacity.get("cpu") != best.node.capacity.get("cpu")
+    return is_remembered and _has_another_type(offered, best, context)
+
+
+def _has_another_type(offered: Node, best: Template, context: PlanContext) -> bool:
+    """Whether the group has been given another machine type since the node that `best` was made from."""
+    has_other_cores = offered.capacity.get("cpu") != best.node.capacity.get("cpu")
+    return has_other_cores or template_slices.is_outdated(best, offered, context)
 
 
 def _without_labels(template: Template, own: tuple[str, ...]) -> Template:
@@ -116,11 +124,6 @@ def _without_later_taints(node: Node, old: Template | None) -> Node:
     return replace(node, taints=tuple(taint for taint in node.taints if taint in old.node.taints))
 
 
-def _is_new(node: Node, group: str, context: PlanContext) -> bool:
-    startup: float = option(context.node_groups.by_id[group], context.settings, "max_node_startup_time")
-    return context.now < node.created + startup
-
-
 def _short_of_accelerators(nodes: list[Node], old: Template | None, group: str, context: PlanContext) -> set[str]:
     """The nodes that lack accelerators which their group is known to have, though no label may say so."""
     # Each by number of cores, since a group that was given another machine type may rightly have none.
@@ -130,15 +133,16 @@ def _short_of_accelerators(nodes: list[Node], old: Template | None, group: str, 
         models[old.node.capacity.get("cpu")] = old.node
     for node in sorted((node for node in nodes if accelerators_in(node.allocatable)), key=lambda node: node.created):
         equipped.add(cores := node.capacity.get("cpu"))
-        if not _is_new(node, group, context):
+        if not context.is_new(node):
             models[cores] = node
     offered = context.node_groups.templates.get(group)
     promised = {offered.capacity.get("cpu")} if offered and accelerators_in(offered.allocatable) else set()
 
     def is_short(node: Node) -> bool:
-        cores, is_new = node.capacity.get("cpu"), _is_new(node, group, context)
+        cores, is_new = node.capacity.get("cpu"), context.is_new(node)
         if not (own := accelerators_in(node.allocatable)):
-            return cores in equipped or (is_new and (cores in models or cores in promised))
+            is_expected = cores in equipped or (is_new and (cores in models or cores in promised))
+            return is_expected and not accelerator_slices(context.devices.slices(node.name))
         # A node offers whole GPUs until they have been partitioned. The cloud's template never shows the partitions.
         model = models.get(cores, node)
         return is_new and model.name != node.name and not accelerators_in(model.allocatable).keys() <= own.keys()
@@ -147,13 +151,26 @@ def _short_of_accelerators(nodes: list[Node], old: Template | None, group: str, 
 
 
 def _from_nodes(
-    group: str, old: Template | None, context: PlanContext, statuses: NodeStatuses, local: NodeLocal
+    group: str,
+    old: Template | None,
+    context: PlanContext,
+    statuses: NodeStatuses,
+    local: NodeLocal,
+    pools: ExpectedPools,
 ) -> Template | None:
     settings, nodes = context.settings, [node for node in context.members[group] if not node.unreadable]
-    short = _short_of_accelerators(nodes, old, group, context)
+    short, devices = _short_of_accelerators(nodes, old, group, context), context.devices
+    awaited = {node.name for node in nodes if pools.is_awaited(node)}
+    # An older node that lacks a pool still shows the rest of a new node, if no other can.
+    has_whole = any(node.name not in awaited and is_ready(node, settings) for node in nodes) if awaited else False
+    short |= {node.name for node in nodes if node.name in awaited and (has_whole or context.is_new(node))}
 
     def source(node: Node) -> Source:
-        if not is_ready(node, settings) or node.name in short or lacks_gpus(node, context.node_groups):
+        if (
+            not is_ready(node, settings)
+            or node.name in short
+            or lacks_gpus(node, context.node_groups, devices.slices(node.name))
+        ):
             return Source.UNREADY_NODE
         if statuses[node.name] is not NodeStatus.READY or node.unschedulable:
             return Source.TAINTED_NODE
@@ -164,8 +181,8 @@ def _from_nodes(
         taints = sum(_lasts(taint, settings) for taint in barring_taints(node)) if node.taints else 0
         kind = source(node)
         # Accelerators of an unknown name make all of a group's nodes look unready. Some have them all the same.
-        devices = sum(map(bool, node.allocatable.values())) if kind is Source.UNREADY_NODE else 0
-        return kind, taints, -devices, -node.created, node.name
+        resources = sum(map(bool, node.allocatable.values())) if kind is Source.UNREADY_NODE else 0
+        return kind, taints, -resources, -node.created, node.name
 
     if (node := min(nodes, key=rank, default=None)) is None:
         return None
@@ -173,10 +190,12 @@ def _from_nodes(
     daemons = tuple(pod.shape for pod in sorted(pods, key=lambda pod: pod.key))
     own, cores = local.label_keys(node, group, old.own_labels if old else ()), node.capacity.get("cpu")
     storage = local.storage((each for each in nodes if each.capacity.get("cpu") == cores), own)
-    if not storage and old and old.node.capacity.get("cpu") == cores and _is_new(node, group, context):
+    if not storage and old and old.node.capacity.get("cpu") == cores and context.is_new(node):
         # A driver reports a new node's disks some time after the node is ready.
         storage = old.storage
-    return _without_labels(Template(sanitized(node, settings), daemons, source(node), storage=storage), own)
+    slices = template_slices.of_node(node, pools.lacking(node), old, context)
+    template = Template(sanitized(node, settings), daemons, source(node), storage=storage, slices=slices)
+    return _without_labels(template, own)
 
 
 def _has_daemon_set(shape: Shape, snapshot: Snapshot) -> bool:

@@ -13,8 +13,6 @@ def refuse_unmodelled(pods: Iterable[Pod], simulation: Simulation) -> dict[str, 
     for pod in (pod for pod in pods if pod.unschedulable):
         # A shape's own list holds its inline disks too. They clash only with a node's pods, and a new node has none.
         unknown = [what for what in simulation.unmodelled(pod) if what not in pod.shape.unmodelled]
-        if pod.shape.has_resource_claims:
-            unknown.insert(0, "resource claims, which are not simulated")
         if unknown:
             what = f"causes no scale-up, because it uses {'; and '.join(unknown)}"
             refused[pod.key] = {"": about(pod, Code.UNMODELLED, what)}

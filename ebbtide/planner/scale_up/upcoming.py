@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ebbtide.cluster import keys
+from ebbtide.cluster import keys, kinds
 from ebbtide.cluster.objects import Node
-from ebbtide.planner.accelerators import is_accelerator
+from ebbtide.planner.accelerators import accelerator_slices, is_accelerator
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.gpu_totals import GpuTotals
 from ebbtide.planner.inputs import GroupHistory
 from ebbtide.planner.memory import Template
+from ebbtide.planner.node_devices import pools_by_driver
 from ebbtide.planner.node_status import NodeStatus, NodeStatuses, option, startup_ends
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import PhaseResult
@@ -53,6 +55,7 @@ def add_upcoming(
     """Puts the upcoming nodes in the simulation, with the pods that they were added for."""
     result = Upcoming(NodeStatuses(statuses), *templates.choose_templates(context, statuses))
     result.prices = {group: new_node_price(group, each.node, context) for group, each in result.templates.items()}
+    result.warnings += GpuTotals(context).warnings(result.templates)
     finder = _UpcomingNodes(context, simulation, result)
     ungrouped = [node for node in context.members[""] if statuses[node.name] in (NodeStatus.READY, NodeStatus.STARTING)]
     for group in sorted(context.node_groups.by_id.values(), key=lambda group: group.id):
@@ -65,7 +68,7 @@ def add_upcoming(
             early = _take_early_nodes(ungrouped, unlisted, template) if template else []
             nodes = nodes + early
             result.unregistered[group.id] = len(unlisted) - len(early) + finder.booting(group, unregistered_since)
-        if template and (context.unbound or context.in_flight.replacements):
+        if template and (context.unbound or context.in_flight.replacements or context.snapshot.buffers):
             finder.add_arrivals(group.id, template, nodes)
     finder.restore_placements()
     return result
@@ -207,6 +210,14 @@ class _UpcomingNodes:
         if any(taint.key in keys.NEW_NODE_TAINTS for taint in node.taints):
             return True
         lacking = [name for name, n in template.node.allocatable.items() if n and not node.allocatable.get(name)]
+        slices = context.devices.slices(node.name)
+        # `classify_nodes` has judged the pools of those whose group was known.
+        is_early = not context.group_id(node.name) and kinds.RESOURCE_SLICE in context.snapshot.known
+        if is_early and pools_by_driver(template.slices) - pools_by_driver(slices):
+            return True
+        if accelerator_slices(slices) and not accelerator_slices(template.slices):
+            # The group has gone over from a device plugin to slices.
+            lacking = [name for name in lacking if not is_accelerator(name)]
         # Device plugins report within a minute. A GPU's driver is often installed first, and takes several.
         return any(is_accelerator(name) or ("/" in name and is_young(node, context.now)) for name in lacking)
 

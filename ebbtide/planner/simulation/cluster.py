@@ -11,10 +11,14 @@ from operator import or_
 from typing import Literal
 
 from ebbtide.cluster import keys
+from ebbtide.cluster.devices import ResourceSlice
 from ebbtide.cluster.objects import Node, Pod, Shape, StorageCapacity
 from ebbtide.cluster.snapshot import Snapshot
+from ebbtide.planner.simulation.buffer_pods import BufferPod
+from ebbtide.planner.simulation.device_counts import DEVICE_CLASS_PREFIX
 from ebbtide.planner.simulation.filters.attach_limits import AttachLimitFilter
 from ebbtide.planner.simulation.filters.base import Filter
+from ebbtide.planner.simulation.filters.devices import DeviceFilter
 from ebbtide.planner.simulation.filters.node_affinity import EligibleNodes, NodeAffinityFilter
 from ebbtide.planner.simulation.filters.pod_affinity import AwaitedPod, Cohort, PodAffinityFilter
 from ebbtide.planner.simulation.filters.resources import Demand, ResourceFilter
@@ -61,6 +65,8 @@ class Simulation:
         """
         self._snapshot = snapshot
         self._index = NodeIndex()
+        # Those that headroom's phase has placed.
+        self.buffer_pods: list[BufferPod] = []
         self._profiles: dict[Hashable, _Profile] = {}
         # By id: the node's number, or -1, for each pod that may not be where the snapshot has it.
         self._moved: dict[int, int] = {}
@@ -77,8 +83,17 @@ class Simulation:
         self._pod_affinity = PodAffinityFilter(index, snapshot, self._node_affinity, self._number_of)
         volumes = self._volumes = VolumeFilter(index, snapshot)
         attach_limits = AttachLimitFilter(index, snapshot, lambda pod: volumes.needs(pod).disks)
+        self._devices = DeviceFilter(index, snapshot, self._node_affinity)
+        self.device_counts = self._devices.counts
         # In kube-scheduler's order, which decides the complaint that a node is reported under.
-        self._filters: list[Filter] = [self._node_affinity, self._resources, attach_limits, volumes, self._pod_affinity]
+        self._filters: list[Filter] = [
+            self._node_affinity,
+            self._resources,
+            attach_limits,
+            volumes,
+            self._pod_affinity,
+            self._devices,
+        ]
         self._load(expendable)
 
     # Looking
@@ -96,7 +111,9 @@ class Simulation:
         return self._index.nodes[number].name if number >= 0 else None
 
     def free(self, name: str, resource: str) -> int:
-        """Negative if the node is overcommitted."""
+        """Negative if the node is overcommitted. The resource may be one that `DeviceCounts.requests` gives."""
+        if resource.startswith(DEVICE_CLASS_PREFIX):
+            return self.device_counts.free(self._index.numbers[name], resource)
         return self._resources.left(self._index.numbers[name], resource)
 
     def node_set(self, names: Iterable[str]) -> NodeSet:
@@ -130,6 +147,10 @@ class Simulation:
 
     def has_room(self, pod: Pod, name: str) -> bool:
         return self._resources.has(self._index.numbers[name], self._profile(pod).demand)
+
+    def has_devices(self, pod: Pod, name: str) -> bool:
+        number = self._index.numbers[name]
+        return bool(self._devices.allowed(pod, 1 << number)) and not self._devices.complaint(pod, number)
 
     def topology_keys(self, pod: Pod) -> set[str]:
         """The node labels by which other pods can let this one in, or keep it out."""
@@ -172,7 +193,8 @@ class Simulation:
                 found[complaint] += (nodes & refused).bit_count()
                 nodes &= ~refused
         if nodes and not itemize:
-            return {**found, "no room for it or its volumes" if pod.pvcs else "not enough room": nodes.bit_count()}
+            extras = "devices" if pod.shape.resource_claims else "volumes" if pod.pvcs else ""
+            return {**found, f"no room for it or its {extras}" if extras else "not enough room": nodes.bit_count()}
         numbers = list(members(nodes))
         for complaint, single in resources.parts(profile.demand):
             roomy = resources.having(numbers, single)
@@ -196,6 +218,11 @@ class Simulation:
     def unplace(self, pod: Pod) -> None:
         """Take a pod off its node, if it is on one."""
         self._trail.append((pod, self._relocate(pod, -1)))
+
+    def lift_buffer_pods(self) -> None:
+        """Shows the cluster as the scheduler sees it."""
+        for pod in self.buffer_pods:
+            self.unplace(pod)
 
     def postpone(self, name: str) -> None:
         """Let the unbound pods that were put on a node keep other pods away, and do nothing else for them."""
@@ -250,17 +277,24 @@ class Simulation:
             self._trail.append(("toggled", number))
 
     def add_node(
-        self, node: Node, daemons: Iterable[Shape] = (), like: str = "", storage: Sequence[StorageCapacity] = ()
+        self,
+        node: Node,
+        daemons: Iterable[Shape] = (),
+        like: str = "",
+        storage: Sequence[StorageCapacity] = (),
+        slices: Sequence[ResourceSlice] = (),
     ) -> None:
         """Add a made-up node, with a pod of each daemon shape that its labels and taints admit.
 
-        It needs a name and a hostname label of its own. It has the attach limits of the node called `like`.
+        It needs a name and a hostname label of its own. It has the attach limits of the node called `like`,
+        and copies of the devices in `slices`.
         """
         number = self._push(node)
         self._trail.append(("added", number))
         for each in self._filters:
             each.add_node(number, like)
         self._volumes.equip(number, storage)
+        self._devices.equip(number, slices)
         for shape in daemons:
             pod = Pod(name=f"{shape.owner.name if shape.owner else 'static'}-{node.name}", shape=shape)
             if self._profile(pod).eligible.allowed() >> number & 1:

@@ -11,7 +11,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from ebbtide.cluster.objects import Node, Pod, Pvc, Shape, StorageCapacity
+from ebbtide.cluster.objects import Node, Pod, PodClaim, Pvc, Shape, StorageCapacity
 from ebbtide.cluster.selectors import Selector
 from ebbtide.cluster.snapshot import Snapshot
 
@@ -67,10 +67,11 @@ class Likeness:
 
     def of(self, pod: Pod) -> Hashable:
         """Equal for pods that fit on the same nodes, and that bear on other pods in the same way."""
-        return self.of_shape(pod.shape), tuple(self._of_claim(pod, name) for name in dict.fromkeys(pod.pvcs))
+        volumes = tuple(self._of_claim(pod, name) for name in dict.fromkeys(pod.pvcs))
+        return self.of_shape(pod.shape), volumes, self._of_generated(pod) if pod.generated_claims else ()
 
     def of_shape(self, shape: Shape) -> Hashable:
-        """The same, leaving claims aside. The controller makes no difference."""
+        """The same, leaving the pod's own claims aside. The controller makes no difference."""
         if shape not in self._known:
             here, anywhere = self._read_in[shape.namespace], self._read_anywhere
             labels: dict[str, str] = {}
@@ -80,7 +81,9 @@ class Likeness:
                 elif key in here.keys or key in anywhere.keys:
                     labels[key] = "exists"
             namespace = shape.namespace if here.is_used or anywhere.is_used else ""
-            self._known[shape] = _encode(replace(shape, namespace=namespace, labels=labels, owner=None, owner_group=""))
+            plain = replace(shape, namespace=namespace, labels=labels, owner=None, owner_group="", resource_claims=())
+            devices = tuple(self._of_entry(entry, shape.namespace) for entry in shape.resource_claims)
+            self._known[shape] = (_encode(plain), devices) if devices else _encode(plain)
         return self._known[shape]
 
     def of_storage(self, node: Node, own_labels: Iterable[str], brought: Sequence[StorageCapacity]) -> Hashable:
@@ -89,11 +92,23 @@ class Likeness:
         csi = self._snapshot.csi_nodes.get(node.name)
         return labels, frozenset(own_labels), _encode((replace(csi, name="") if csi else None, brought))
 
+    def _of_entry(self, entry: PodClaim, namespace: str) -> Hashable:
+        template = self._snapshot.claim_templates.get(f"{namespace}/{entry.template}")
+        return template.spec if template and not template.unreadable else (namespace, entry.claim, entry.template)
+
+    def _of_generated(self, pod: Pod) -> Hashable:
+        """A pending pod is judged by the resource claims that were made for it, which may predate their template."""
+        keys = () if pod.node_name else (f"{pod.shape.namespace}/{name}" for _, name in pod.generated_claims)
+        claims = ((key, self._snapshot.resource_claims.get(key)) for key in keys)
+        return tuple(c.spec if c and not (c.allocation or c.deleting or c.unreadable) else key for key, c in claims)
+
     def _of_claim(self, pod: Pod, name: str) -> Hashable:
         key = f"{pod.shape.namespace}/{name}"
         if (pvc := self._snapshot.pvcs.get(key)) is None or key in self._particular_claims:
             return key
-        unnamed = replace(pvc, name="", namespace="", volume_name="")
+        if pod.is_ephemeral(name) and pvc.is_of_another(pod):
+            return key
+        unnamed = replace(pvc, name="", namespace="", volume_name="", owner_uid="")
         return _encode(unnamed), pod.is_ephemeral(name), self._of_volume(pvc)
 
     def _of_volume(self, pvc: Pvc) -> Hashable:

@@ -1,7 +1,10 @@
 """A new node of a Cluster API group: what its infrastructure template reports, then its capacity annotations."""
 
 import os
+import re
 from typing import Any
+
+from msgspec.structs import replace
 
 from ebbtide.cluster.objects import Node, Taint
 from ebbtide.providers import declarations
@@ -11,6 +14,8 @@ from ebbtide.providers.reads import warn_once
 
 _ANNOTATION = "capacity.cluster-autoscaler.kubernetes.io/"
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "ephemeral-disk": "ephemeral-storage", "maxPods": "pods"}
+# What one slice can hold.
+_MOST_DEVICES = 128
 # Cluster API copies a Machine's labels to its Node only in these domains and those below them.
 _NODE_DOMAINS = (".node-role.kubernetes.io", ".node-restriction.kubernetes.io", ".node.cluster.x-k8s.io")
 
@@ -18,7 +23,8 @@ _NODE_DOMAINS = (".node-role.kubernetes.io", ".node-restriction.kubernetes.io", 
 def build_template(api: Api, owner: Object) -> Node | None:
     declared = declarations.under(_ANNOTATION, owner.metadata.annotations)
     quantities = {resource: declared[key] for key, resource in _RESOURCES.items() if declared.get(key)}
-    if declared.get("gpu-count"):
+    devices = _declared_devices(owner.id, declared)
+    if declared.get("gpu-count") and (declared.get("gpu-type") or not devices):
         quantities[declared.get("gpu-type") or declarations.GPU] = declared["gpu-count"]
     spec = owner.spec.template.get("spec", {})
     status: dict[str, Any] = {}
@@ -41,4 +47,16 @@ def build_template(api: Api, owner: Object) -> Node | None:
     labels |= declarations.pairs(declared.get("labels", ""))
     taints = [Taint(each["key"], each["effect"], each.get("value", "")) for each in spec.get("taints", [])]
     taints += declarations.taint_list(owner.id, declared.get("taints", ""))
-    return declarations.template_node(owner.id, labels, taints, declarations.resources(owner.id, quantities))
+    node = declarations.template_node(owner.id, labels, taints, declarations.resources(owner.id, quantities))
+    return replace(node, declared_devices=devices)
+
+
+def _declared_devices(group_id: str, declared: dict[str, str]) -> tuple[tuple[str, int], ...]:
+    if not (driver := declared.get("dra-driver", "").strip()) or not declared.get("gpu-count"):
+        return ()
+    count = declarations.resources(group_id, {"gpu-count": declared["gpu-count"]}).get("gpu-count", 0)
+    if not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9.]{0,62}", driver):
+        raise ProviderError(f"the dra-driver of {group_id} is {driver[:80]!r}: expected a name such as gpu.nvidia.com")
+    if count > _MOST_DEVICES:
+        raise ProviderError(f"the gpu-count of {group_id} is {count}: expected at most {_MOST_DEVICES} with dra-driver")
+    return ((driver, count),) if count > 0 else ()

@@ -166,3 +166,18 @@ def test_exactly_the_missing_permissions_are_named(world, doctor):
     assert 'ClusterRole: {apiGroups: [""], resources: ["pods/eviction"], verbs: [create]}' in evictions
     assert "may not update leases named cluster-autoscaler" in lease and "Role in kube-system" in lease
     assert "may not watch deployments" in doctor(1, kubeconfig=kubeconfig, surge_before_eviction=True)[0]
+
+
+def test_a_cluster_that_does_not_serve_devices_is_no_problem(world, api_proxy, ebbtide):
+    world.group("a", 1)
+    api_proxy.refuse("resource.k8s.io", status=404)
+
+    def devices():
+        checks = ebbtide.json("doctor", *spell_flags(connection_flags(world) | {"kubeconfig": api_proxy.kubeconfig}))
+        (found,) = [each for each in checks["checks"] if each["check"] == "devices"]
+        assert "does not serve resource.k8s.io/v1" in found["detail"]
+        return found["status"], "resource claims" in ebbtide("plan", f"--kubeconfig={api_proxy.kubeconfig}").err
+
+    assert devices() == ("ok", False)
+    world.pod("train", pod_spec(resourceClaims=[{"name": "card", "resourceClaimName": "card"}]))
+    assert devices() == ("note", True)

@@ -22,6 +22,8 @@ def linger():
     print("lingering", flush=True)
     time.sleep(600)
 
+# The tests may run under nohup, whose wish the supervisor respects.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 module.STOP_GRACE = float(sys.argv[2])
 with module.Supervisor() as supervisor:
     supervisor.start(module.Child("the child", globals()[sys.argv[1]]))

@@ -83,9 +83,7 @@ class Market(Rollout):
             return node.name not in repelling, free
 
         homes = {}
-        for moved in sorted(
-            (p for p in snapshot.pods if p.name in names), key=PodSizes(snapshot.nodes).of, reverse=True
-        ):
+        for moved in sorted((p for p in snapshot.pods if p.name in names), key=PodSizes(snapshot).of, reverse=True):
             simulation.unplace(moved)
             homes[moved.name] = max((n for n in snapshot.nodes if simulation.fits(moved, n.name)), key=score).name
             simulation.place(moved, homes[moved.name])

@@ -189,6 +189,7 @@ def attach_limit(name, count):
 
 BOUND = [pvc("data", "pv"), volume("pv")]
 OTHER = [pvc("other", "pv2"), volume("pv2")]
+FOR_DATA = {"namespace": "shop", "name": "data"}
 WAITING = pvc("data", storageClassName="fast")
 IN_B = {"allowedTopologies": [{"matchLabelExpressions": [{"key": ZONE, "values": ["b"]}]}]}
 LOCAL = [
@@ -229,6 +230,8 @@ SELECTED = {"annotations": {"volume.kubernetes.io/selected-node": "a2"}}
         ([WAITING, storage_class("fast", volumeBindingMode="Immediate")], ""),
         ([WAITING, storage_class("fast", **IN_B)], "b1"),
         ([WAITING, *LOCAL], "b1"),
+        ([WAITING, *LOCAL, volume("own", "a", phase="Available", claimRef=FOR_DATA)], "a1 a2"),
+        ([WAITING, *LOCAL, volume("former", "a", phase="Released", claimRef=FOR_DATA)], "b1"),
         ([WAITING, *LOCAL, pvc("rival", storageClassName="fast"), pod("db-1", "b1", volumes=mounting("rival"))], ""),
         ([pvc("data", meta=SELECTED, storageClassName="fast"), storage_class("fast")], "a2"),
         (
@@ -255,12 +258,32 @@ def test_volumes(others, expected):
     assert places(others, volumes=mounting("data")) == expected
 
 
+def test_a_pod_is_taken_to_get_the_spare_volume_that_other_nodes_could_use_too():
+    spare = {"phase": "Available", "storageClassName": "fast"}
+    items = [LOCAL[0], volume("narrow", "a", **spare), volume("wide", **spare), WAITING]
+    items += [pvc("more", storageClassName="fast"), pod("db-0", volumes=mounting("data"))]
+    snapshot = snapshot_of([*NODES, *items, pod("db-1", volumes=mounting("more"))])
+    simulation, (first, second) = Simulation(snapshot), snapshot.pods
+
+    simulation.place(first, "a1")
+
+    assert (simulation.fits(second, "a2"), simulation.fits(second, "b1")) == (True, False)
+
+
 def test_an_ephemeral_volume_does_not_tie_the_replacement_to_its_zone():
     storage = [storage_class("fast"), pvc("web-1-tmp", "pv", storageClassName="fast"), volume("pv", "a")]
     snapshot = snapshot_of([*NODES, *storage, pod("web-1", "a1", volumes=[{"name": "tmp", "ephemeral": {}}])])
     simulation = Simulation(snapshot)
     simulation.unplace(snapshot.pods[0])
     assert simulation.fits(snapshot.pods[0], "b1")
+
+
+@pytest.mark.parametrize(("owner", "fits"), [("web-1", True), ("an-earlier-pod", False)])
+def test_a_pending_pod_waits_for_an_ephemeral_volume_of_its_own(owner, fits):
+    meta = {"ownerReferences": [{"kind": "Pod", "name": "web-1", "uid": owner, "controller": True}]}
+    storage = [storage_class("fast"), pvc("web-1-tmp", meta=meta, storageClassName="fast")]
+    snapshot = snapshot_of([*NODES, *storage, pod("web-1", volumes=[{"name": "tmp", "ephemeral": {}}])])
+    assert Simulation(snapshot).fits(snapshot.pods[0], "b1") == fits
 
 
 def test_an_added_node_has_the_daemons_that_it_admits_and_can_be_rolled_back():

@@ -14,6 +14,7 @@ from scheduler.observability import activity, plan_metrics
 from scheduler.observability.events import Event, Subject
 from scheduler.observability.plan_events import PlanEvents
 from scheduler.reconcile.run_once import LoopInputs, LoopResult
+from tests.planner.headroom.buffers import ON, spare
 from tests.planner.manifests import snapshot_of
 from tests.planner.scene import Scene, waiting
 
@@ -146,3 +147,10 @@ def test_the_bill_is_reported_by_group_and_an_unknown_price_is_never_zero():
     assert values("unpriced_nodes") == {"a": 0, "idle": 0, "new": 0, "odd": 1}
     assert (values("unneeded_nodes_hourly_price"), values("expensive_nodes_hourly_price")) == ({"": 2.0}, {"": 0.5})
     assert values("due_nodes")["expensive"] == 1
+
+
+def test_buffer_pods_lack_room_until_their_node_is_ready():
+    done = one_pass(Scene(*spare(3), **ON).group("a", 1, full=False))
+    families = {family.name: family for family in plan_metrics.collect(done, Settings(**ON))}
+    (sample,) = families["ebbtide_buffer_pods_without_room"].samples
+    assert (sample.labels, sample.value) == ({"buffer": "shop/spare"}, 2)

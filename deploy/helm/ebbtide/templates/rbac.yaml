@@ -9,6 +9,9 @@
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
@@ -20,6 +23,13 @@
   {{- $surge := include "ebbtide.flag" (list . "surge-before-eviction") }}
   {{- if or (include "ebbtide.on" .Values.rbac.surge) (and $surge (not (has $surge $off))) }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
+  {{- $controller := include "ebbtide.flag" (list . "capacity-buffer-controller-enabled") | default "false" }}
+  {{- $injection := include "ebbtide.flag" (list . "capacity-buffer-pod-injection-enabled") | default "false" }}
+  {{- if not (and (has $controller $off) (has $injection $off)) }}
+  - {apiGroups: [""], resources: [podtemplates, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if and (eq .Values.cloudProvider "clusterapi") (not (include "ebbtide.flag" (list . "cloud-config"))) }}

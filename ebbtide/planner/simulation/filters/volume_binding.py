@@ -39,6 +39,7 @@ class VolumeBinder:
         # By node number and storage class.
         self._capacities: dict[int, dict[str, list[StorageCapacity]]] = defaultdict(dict)
         self._spare_on: dict[int, dict[str, list[Volume]]] = defaultdict(dict)
+        self._widths: dict[str, int] = {}
         # For each kind of claim, the nodes that were found to have no volume for it, and have gained none since.
         self._exhausted: dict[Hashable, NodeSet] = {}
         # By the key of a capacity: the nodes that are known to draw on it.
@@ -155,8 +156,15 @@ class VolumeBinder:
         known = self._spare_on[number]
         if storage_class not in known:
             found = self._spare[storage_class].matching(self._index.nodes[number].labels)
-            known[storage_class] = sorted(found, key=_smallest_first)
+            # Of equal ones the scheduler takes any, so assume the one that other nodes would miss most.
+            known[storage_class] = sorted(found, key=lambda each: (each.size, -self._width(each), each.name))
         return known[storage_class]
+
+    def _width(self, volume: Volume) -> int:
+        """How many nodes reach it."""
+        if volume.name not in self._widths:
+            self._widths[volume.name] = self._reach(volume).bit_count()
+        return self._widths[volume.name]
 
     def _can_provision(self, pvc: Pvc, number: int, own: Counter[str]) -> bool:
         """`own` is the capacity that the pod's other new volumes take, and is added to."""

@@ -107,6 +107,8 @@ class VolumeFilter(Filter):
             return
         if pvc.deleting or pvc.lost:
             needs.refuse(f"PersistentVolumeClaim {key} {'is being deleted' if pvc.deleting else 'lost its volume'}")
+        if is_ephemeral and not pod.node_name and pvc.is_of_another(pod):
+            needs.refuse(f"PersistentVolumeClaim {key} was made for another pod")
         if "ReadWriteOncePod" in pvc.access_modes:
             needs.exclusive.append(key)
             complaint = f"another pod uses the ReadWriteOncePod claim {key}"

@@ -1,0 +1,1 @@
+"""Keeps the spare room that CapacityBuffers ask for."""
