@@ -17,16 +17,17 @@ TITLES = {
     "cloud_calls": "cloud calls",
     "api_requests": "API requests",
     "cpu_s": "CPU seconds",
+    "cpu_s_per_removal": "CPU seconds a node removed",
     "peak_mb": "peak memory, MiB",
 }
 _DRAINING = ("shrink_s", "nodes_after", "evictions", "repeat_evictions", "cpu_s", "peak_mb")
 # What each workload is there to show. Less is better in all.
 HEADLINES = {
     "empty": ("shrink_s", "cloud_calls", "api_requests", "peak_mb"),
-    "drain": _DRAINING,
+    "drain": (*_DRAINING, "nodes_added"),
     "pack": (*_DRAINING, "nodes_added"),
-    "large": ("first_taint_s", "nodes_after", "cpu_s", "peak_mb"),
-    "mixed": _DRAINING,
+    "large": ("first_taint_s", "nodes_after", "cpu_s_per_removal", "peak_mb"),
+    "mixed": (*_DRAINING, "nodes_added"),
 }
 
 

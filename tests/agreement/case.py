@@ -1,9 +1,10 @@
-"""One small cluster and one pod to place in it, as manifests.
+"""One small cluster and the pods to place in it, its probes, as manifests.
 
 Many cases share an API server. Each has its own names, and its own topology keys: affinity and spread count only
 the nodes that carry a term's key, so no case can see another's pods.
 """
 
+import copy
 import random
 from dataclasses import dataclass, field
 
@@ -20,11 +21,24 @@ def manifest(api_version, kind, name, namespace=None, **body):
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
+def name_of(manifest):
+    return manifest["metadata"]["name"]
+
+
+def uid_of(pod):
+    """A placeholder, which is filled in once the pod has been created."""
+    return f"uid-of-{name_of(pod)}"
+
+
+def owned_by(pod):
+    return [{"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid_of(pod), "controller": True}]
+
+
 def shared_objects():
     """What every case may refer to."""
     namespaces = [manifest("v1", "Namespace", name) for name in NAMESPACES]
     for namespace, labels in zip(namespaces, NAMESPACES.values(), strict=True):
-        namespace["metadata"]["labels"] = labels
+        namespace["metadata"]["labels"] = labels | {"resource.kubernetes.io/admin-access": "true"}
     runtimes = [
         manifest("node.k8s.io/v1", "RuntimeClass", name, handler=name, overhead={"podFixed": overhead})
         for name, overhead in OVERHEADS.items()
@@ -38,10 +52,20 @@ class Case:
     seed: int
     themes: list[str] = field(default_factory=list)
     nodes: list[dict] = field(default_factory=list)
-    # The node that the probe is being drained from, which is also in `nodes`. A pending probe has none.
+    # The node that the probes are being drained from, which is also in `nodes`. A pending probe has none.
     drained: dict | None = None
     residents: list[dict] = field(default_factory=list)
     others: list[dict] = field(default_factory=list)
+    # The probes that are drained together with the first.
+    companions: list[dict] = field(default_factory=list)
+    # By kind and name: how an object differed when the planner saw it, as a merge patch. None if it was not there yet.
+    earlier: dict[tuple[str, str], dict | None] = field(default_factory=dict)
+    # What controllers do for each probe, once all are known.
+    controllers: list = field(default_factory=list)
+    # It has a slice for all nodes, so the nodes of other cases can reach that too.
+    publishes_to_all: bool = False
+    # What the scheduler is known to overlook here, and the planner does not. That one may then accept fewer nodes.
+    overlooked: str = ""
 
     def __post_init__(self):
         self.dice = random.Random(self.seed)
@@ -53,6 +77,10 @@ class Case:
     @property
     def destinations(self):
         return [node for node in self.nodes if node is not self.drained]
+
+    @property
+    def probes(self):
+        return [self.probe, *self.companions]
 
     def chance(self, probability):
         return self.dice.random() < probability
@@ -93,6 +121,16 @@ class Case:
             pod["metadata"]["deletionGracePeriodSeconds"] = 86400
         self.residents.append(pod)
         return pod
+
+    def add_companion(self, *, replica):
+        pod = self._pod(self.name("probe").removeprefix(f"{self.prefix}-"), "shop")
+        if replica:
+            pod = copy.deepcopy(self.probe | {"metadata": self.probe["metadata"] | {"name": name_of(pod)}})
+        self.companions.append(pod)
+        return pod
+
+    def was(self, manifest, changes):
+        self.earlier[manifest["kind"], name_of(manifest)] = changes
 
     def add(self, api_version, kind, name, namespace=None, **body):
         self.others.append(manifest(api_version, kind, name, namespace, **body))

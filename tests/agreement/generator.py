@@ -1,7 +1,9 @@
 """Seeded cases. Each mixes a few themes, and each theme aims at the corners of one of kube-scheduler's filters."""
 
+import copy
+
 from ebbtide.cluster.keys import HARD_TAINT
-from tests.agreement import storage
+from tests.agreement import devices, ephemeral, storage
 from tests.agreement.case import CORDON, NAMESPACES, OVERHEADS, SCHEDULERS, Case
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -19,20 +21,56 @@ INDIVISIBLE = ("hugepages-2Mi", "example.com/dongle")
 
 def generate(seed):
     case = Case(seed)
+    focus, several = FOCUS_BY_LAST_DIGIT.get(seed % 10), seed % 3 == 1
     for _ in range(case.pick(1, 2, 2, 3, 3, 4)):
         case.add_node()
-    if case.chance(0.65):
+    if case.chance(0.65) or several:
         case.drained = case.add_node("drained")
-    case.themes = sorted(case.dice.sample(list(THEMES), case.pick(1, 2, 2, 2, 3, 4)))
+    options = [theme for theme in THEMES if not (theme == "unbound claims" and (several or focus))]
+    count = case.pick(0, 0, 1) if focus else case.pick(1, 1, 2) if several else case.pick(1, 2, 2, 2, 3, 4)
+    case.themes = sorted(case.dice.sample(options, count))
     for theme in case.themes:
         THEMES[theme](case)
-    case.probe["spec"]["schedulerName"] = SCHEDULERS[case.chance(0.1)]
+    case.themes += [focus] * bool(focus) + [SEVERAL] * several
+    if focus:
+        FOCUSES[focus](case, several=several)
+    if several:
+        companions(case)
+        storage.make_spare_sizes_differ(case)
+    # One for all the probes, since each profile of the scheduler has its own record of the volumes that it chose.
+    scheduler = SCHEDULERS[case.chance(0.1)]
+    for probe in case.probes:
+        probe["spec"]["schedulerName"] = scheduler
+        for controller in case.controllers:
+            controller(probe)
     if case.drained:
         case.drained["spec"]["unschedulable"] = True
         case.drained["spec"]["taints"] += [{"key": HARD_TAINT, "value": "1", "effect": "NoSchedule"}, CORDON]
     for node in case.nodes:
         node["status"]["capacity"] = node["status"]["allocatable"]
     return case
+
+
+def companions(case):
+    """Replicas of the probe, and other pods that compete with it or depend on it."""
+    for _ in range(case.pick(1, 2, 2, 3)):
+        is_replica = case.chance(0.6)
+        pod = case.add_companion(replica=is_replica)
+        if not is_replica:
+            view = copy.copy(case)
+            view.probe, view.name = pod, case.name
+            case.pick(ask_for_cpu, ask_for_cpu, host_ports, pod_affinity, pod_anti_affinity, spread)(view)
+    if case.chance(0.15):
+        # The first pod has no place until the last has moved.
+        leader = case.companions[-1]["metadata"]["labels"]["role"] = "leader"
+        term = {"labelSelector": {"matchLabels": {"role": leader}}, "topologyKey": case.zone_key}
+        case.probe["spec"].setdefault("affinity", {})["podAffinity"] = {REQUIRED: [term]}
+
+
+def ask_for_cpu(case):
+    ask(case, case.probe, ["cpu"])
+    for node in case.destinations:
+        node["status"]["allocatable"]["cpu"] = quantity(case, "cpu", case.dice.randint(3, 12))
 
 
 def quantity(case, resource, units):
@@ -308,3 +346,8 @@ THEMES = {
     "exclusive volumes": storage.exclusive_volumes,
     "unbound claims": storage.unbound_claims,
 }
+# These have so many corners that they get cases of their own, with at most one other theme.
+FOCUSES = {"resource claims": devices.resource_claims, "ephemeral volumes": ephemeral.ephemeral_volumes}
+FOCUS_BY_LAST_DIGIT = dict.fromkeys((0, 1, 2, 3), "resource claims") | {4: "ephemeral volumes"}
+SEVERAL = "several pods"
+ALL_THEMES = (*THEMES, *FOCUSES, SEVERAL)

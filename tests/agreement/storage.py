@@ -1,5 +1,6 @@
 """The themes about volumes."""
 
+from ebbtide.cluster.quantity import parse_quantity
 from tests.agreement.case import METERED_DRIVER
 
 ZONE, REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
@@ -78,6 +79,10 @@ def attach_limits(case):
         mount(case, case.probe, {"awsElasticBlockStore": {"volumeID": f"vol-{case.name('inline')}"}})
     if case.drained:
         attach(case, own[0][1], case.drained, driver)
+    limit_attachments(case, driver, own[0])
+
+
+def limit_attachments(case, driver, own):
     for node in case.destinations:
         if case.chance(0.9):
             limit = {"allocatable": {"count": case.pick(0, 1, 2, 2, 3)}} if case.chance(0.9) else {}
@@ -87,7 +92,7 @@ def attach_limits(case):
                 "kubernetes.io/aws-ebs"
             )
         for use in case.some(["own", "same driver", "other driver", "left attached", "attached"], 0, 2):
-            pvc, volume = own[0] if use == "own" else add_bound(case, "other.example.com" if "other" in use else driver)
+            pvc, volume = own if use == "own" else add_bound(case, "other.example.com" if "other" in use else driver)
             if use != "left attached":
                 mount_claim(case, case.add_resident(node), pvc)
             if use.endswith("attached"):
@@ -119,14 +124,7 @@ def unbound_claims(case):
     if way == "absent":
         mount(case, case.probe, {"persistentVolumeClaim": {"claimName": name}})
         return
-    provisioner = {"static": "kubernetes.io/no-provisioner", "metered": METERED_DRIVER}.get(way, DRIVERS[0])
-    mode = "Immediate" if way == "immediate" else "WaitForFirstConsumer"
-    storage_class = case.add(STORAGE, "StorageClass", name, provisioner=provisioner, volumeBindingMode=mode)
-    if way != "static" and case.chance(0.6):
-        storage_class["allowedTopologies"] = [
-            {"matchLabelExpressions": [{"key": key, "values": case.some(values)}]}
-            for key, values in case.some([(case.zone_key, ["a", "b", "c"]), (case.rack_key, ["r1", "r2"])])
-        ]
+    add_class(case, name, way)
     pvcs = [add_claim(case, name) for _ in range(case.pick(1, 1, 1, 2))]
     for pvc in pvcs:
         mount_claim(case, case.probe, pvc)
@@ -141,12 +139,33 @@ def unbound_claims(case):
         offer_volumes(case, name, pvcs[0])
 
 
+def add_class(case, name, way):
+    provisioner = {"static": "kubernetes.io/no-provisioner", "metered": METERED_DRIVER}.get(way, DRIVERS[0])
+    mode = "Immediate" if way == "immediate" else "WaitForFirstConsumer"
+    storage_class = case.add(STORAGE, "StorageClass", name, provisioner=provisioner, volumeBindingMode=mode)
+    if way != "static" and case.chance(0.6):
+        storage_class["allowedTopologies"] = [
+            {"matchLabelExpressions": [{"key": key, "values": case.some(values)}]}
+            for key, values in case.some([(case.zone_key, ["a", "b", "c"]), (case.rack_key, ["r1", "r2"])])
+        ]
+    return provisioner
+
+
 def report_capacity(case, storage_class):
     for node in case.some(case.nodes, 1, 4):
         report = case.add(STORAGE, "CSIStorageCapacity", case.name("room"), "batch", storageClassName=storage_class)
         report["nodeTopology"] = {"matchLabels": {case.host_key: node["metadata"]["name"]}}
         for field in case.pick(["capacity"], ["capacity"], ["capacity", "maximumVolumeSize"]):
             report[field] = case.pick("1Gi", "2Gi", "9Gi")
+
+
+def make_spare_sizes_differ(case):
+    """Of equal volumes the scheduler takes any, and so what it leaves for the next pod would vary."""
+    volumes = (each for each in case.others if each["kind"] == "PersistentVolume")
+    for number, volume in enumerate(each for each in volumes if each.get("status") == {"phase": "Available"}):
+        volume["spec"]["capacity"] = {
+            "storage": str(int(parse_quantity(volume["spec"]["capacity"]["storage"])) + number)
+        }
 
 
 def offer_volumes(case, storage_class, pvc):
