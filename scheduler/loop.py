@@ -102,7 +102,8 @@ class Loop:
             self.run_unless_running()
 
     def run_unless_running(self) -> None:
-        if self._running.acquire(blocking=False):
+        # A large cluster takes some scans to list, which is no error. Gaining the lease has asked for the first run.
+        if not self._cache.is_filling() and self._running.acquire(blocking=False):
             try:
                 self._run()
             finally:
@@ -110,7 +111,7 @@ class Loop:
                 self._running.release()
 
     def is_run_late(self) -> bool:
-        if not self._lease.held or self._running.locked():
+        if not self._lease.held or self._running.locked() or self._cache.is_filling():
             return False
         is_scan_late = time.monotonic() > self._quiet_since + self._settings.scan_interval + LATE_SECONDS
         return is_scan_late or (self._triggers.is_due(LATE_SECONDS) and not self._cache.trouble())

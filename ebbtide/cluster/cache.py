@@ -26,6 +26,7 @@ _CATCH_UP_SECONDS = 1.0
 # The wait before an optional kind that was refused is asked for again. It doubles, and starts short for a kind that
 # could be watched before, since that refusal is likely to pass.
 _LOST_RETRY_SECONDS, _ABSENT_RETRY_SECONDS, _MOST_RETRY_SECONDS = 1.0, 30.0, 300.0
+_NOT_LISTED = "not listed yet"
 
 # Called with the kind, the object before and the object after; None stands for absent.
 Listener = Callable[[kinds.Kind, Any, Any], None]
@@ -72,7 +73,7 @@ class _Mirror:
         self._client, self.source, self._listener, self._stopped = client, source, listener, stopped
         self._objects: dict[Any, Any] = {}
         self._version = ""
-        self._trouble = "not listed yet"
+        self._trouble = _NOT_LISTED
         self._trusted_from = 0.0
         # From the refusal of an optional kind until a watch opens. A list is not enough, as it would soon be stale.
         self.is_absent = False
@@ -175,6 +176,10 @@ class Cache:
         """Why the cache can't be trusted now, or ""."""
         troubles = ((mirror.source.kind.name, mirror.trouble) for mirror in self._mirrors)
         return next((f"the {kind} cache is not current: {why}" for kind, why in troubles if why), "")
+
+    def is_filling(self) -> bool:
+        """Whether it only waits for its first lists, and nothing has failed."""
+        return {mirror.trouble for mirror in self._mirrors} - {""} == {_NOT_LISTED}
 
     def snapshot(self) -> Snapshot:
         if trouble := self.trouble():

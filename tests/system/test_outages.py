@@ -109,6 +109,20 @@ def test_nothing_destructive_happens_while_the_database_is_away(world, installat
     ]
 
 
+def test_a_slow_first_list_is_no_error_and_the_first_plan_follows_it(world, installation, api_proxy):
+    nodes = world.group("a", 2)
+    listing = api_proxy.hold("GET /api/v1/pods")
+    installation.run()
+    listing.wait()
+    world.until(lambda: "holds the lease" in installation.logs(), "the loop")
+    world.settle(3)
+    assert installation.deletions() == []
+    listing.release()
+
+    await_clean_end(world, installation, nodes)
+    assert "no plan" not in installation.logs()
+
+
 def test_a_stale_cache_plans_nothing_and_catches_up(world, installation, api_proxy):
     spare_room(world)
     needed, idle = world.group("a", 2)
