@@ -9,7 +9,8 @@ from sqlalchemy.engine import Row
 
 from ebbtide.backoff import doubling
 from ebbtide.cluster.objects import Node
-from ebbtide.planner.node_status import failed_to_start, is_ready, startup_ends
+from ebbtide.planner.group_options import startup_ends
+from ebbtide.planner.node_status import failed_to_start, is_ready
 from ebbtide.planner.results import ScaleUpPlan
 from ebbtide.prices.lookup import Price
 from ebbtide.providers.base import Group, instance_key

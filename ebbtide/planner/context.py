@@ -10,6 +10,7 @@ from ebbtide.cluster.snapshot import Snapshot
 from ebbtide.planner.disruption import POLICIES
 from ebbtide.planner.eviction_rules import is_expendable
 from ebbtide.planner.eviction_times import recently_evicted, window_objection
+from ebbtide.planner.group_options import startup_ends
 from ebbtide.planner.inputs import InFlight, NodeGroups, OpenDeletion
 from ebbtide.planner.memory import Memory
 from ebbtide.planner.node_devices import NodeDevices
@@ -150,8 +151,7 @@ class PlanContext:
 
     def is_new(self, node: Node) -> bool:
         """Whether it is within its start-up time."""
-        own = group.options.max_node_startup_time if (group := self.group(node.name)) else None
-        return self.now < node.created + (self.settings.max_node_startup_time if own is None else own)
+        return self.now < startup_ends(node, self.group(node.name), self.settings)
 
     def group_id(self, node_name: str) -> str:
         return self.node_groups.group_of.get(node_name, "")

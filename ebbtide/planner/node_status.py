@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from ebbtide.cluster import keys
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.accelerators import lacks_gpus
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.expected_pools import ExpectedPools
+from ebbtide.planner.group_options import option, startup_ends
 from ebbtide.planner.inputs import DeletionStage, OpenDeletion
 from ebbtide.planner.results import GroupHealth
 from ebbtide.providers.base import Group, instance_key
@@ -56,12 +56,6 @@ class Health:
     unregistered_since: dict[str, float]
 
 
-def option(group: Group | None, settings: Settings, name: str) -> Any:
-    """A group's own value of a setting, or else the setting."""
-    own = getattr(group.options, name) if group else None
-    return getattr(settings, name) if own is None else own
-
-
 def backoff_seconds(settings: Settings, failures: int = 1) -> float:
     """How long a node is left alone after its deletion failed or was cancelled."""
     first = max(settings.unremovable_node_recheck_timeout, SHORTEST_BACKOFF_SECONDS)
@@ -75,10 +69,6 @@ def is_startup_taint(key: str, settings: Settings) -> bool:
 
 def is_ready(node: Node, settings: Settings) -> bool:
     return node.ready and not any(is_startup_taint(taint.key, settings) for taint in node.taints)
-
-
-def startup_ends(node: Node, group: Group | None, settings: Settings) -> float:
-    return node.created + float(option(group, settings, "max_node_startup_time"))
 
 
 def failed_to_start(node: Node, group: Group | None, settings: Settings, now: float) -> bool:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from ebbtide.cluster.objects import Node
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.disruption import DisruptionReason
+from ebbtide.planner.group_options import option
 from ebbtide.planner.inputs import DeletionStage, instance_uid
 from ebbtide.planner.memory import Source
-from ebbtide.planner.node_status import Health, backoff_seconds, option
+from ebbtide.planner.node_status import Health, backoff_seconds
 from ebbtide.planner.results import PhaseResult, UnregisteredInstance
 from ebbtide.providers.base import Group, Instance, instance_key
 from ebbtide.settings.spellings import format_duration

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ebbtide.planner.context import PlanContext
+from ebbtide.planner.group_options import option
 from ebbtide.planner.inputs import InFlight
 from ebbtide.planner.memory import Memory
-from ebbtide.planner.node_status import option
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import ScaleUpPlan
 from ebbtide.planner.scale_down.candidates import Candidate

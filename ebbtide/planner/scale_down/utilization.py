@@ -15,7 +15,7 @@ from ebbtide.planner.accelerators import accelerators_in, gpu_resource
 from ebbtide.planner.budgets import Budgets
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.eviction_rules import is_expendable, is_long_terminating, must_leave
-from ebbtide.planner.node_status import option
+from ebbtide.planner.group_options import option
 from ebbtide.planner.workloads import is_stateful
 from ebbtide.settings import Settings
 

@@ -14,10 +14,11 @@ from ebbtide.cluster.objects import Node
 from ebbtide.planner.accelerators import accelerator_slices, is_accelerator
 from ebbtide.planner.context import PlanContext
 from ebbtide.planner.gpu_totals import GpuTotals
+from ebbtide.planner.group_options import option, startup_ends
 from ebbtide.planner.inputs import GroupHistory
 from ebbtide.planner.memory import Template
 from ebbtide.planner.node_devices import pools_by_driver
-from ebbtide.planner.node_status import NodeStatus, NodeStatuses, option, startup_ends
+from ebbtide.planner.node_status import NodeStatus, NodeStatuses
 from ebbtide.planner.reasons import Code, Reason, about
 from ebbtide.planner.results import PhaseResult
 from ebbtide.planner.scale_up import templates

@@ -65,9 +65,9 @@ class DeviceCounts:
         return sum(count // (alternative.count or count) for count in self._counts(alternative).values() if count)
 
     def _counts(self, alternative: Alternative) -> dict[int, int]:
-        if (found := self._snapshot.device_classes.get(alternative.device_class)) is None:
+        if alternative.device_class not in self._snapshot.device_classes:
             return {}
-        selectors, version = found.selectors + alternative.selectors, self._index.version
+        selectors, version = self._pools.selectors(alternative), self._index.version
         if self._matching.get(selectors, (None,))[0] != version:
             counts = {n: len(self._pools.select(selectors, n).devices) for n in members(self._pools.equipped())}
             self._matching[selectors] = version, counts
