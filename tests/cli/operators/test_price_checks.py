@@ -47,17 +47,18 @@ def test_doctor_checks_the_file_and_the_nodes_with_the_loops_prices(world, datab
     [bare] = world.group("b", 1)
     (path := tmp_path / "prices.csv").write_text("node_group,hourly_price\na,0.1\n")
     cluster = world.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    # A loop's own --redis-url is never stored, so that check is skipped and only the prices decide the exit status.
+    settings = Settings(price_file=str(path), redis_url="redis://127.0.0.1:1")
 
     def loop_has(**setup):
         with database.write() as tx:
-            loops.hold_lease(tx, "our-loop", cluster, Settings(price_file=str(path)), 600)
+            loops.hold_lease(tx, "our-loop", cluster, settings, 600)
             loops.store(tx, loops.leased(tx).mode, loops.SETUP, msgspec.json.encode(LoopSetup(**setup)).decode())
 
     def found(*flags, status):
         checks = ebbtide.json("doctor", *spell_flags(connection_flags(world)), *flags, status=status)["checks"]
         return [(each["status"], each["detail"]) for each in checks if each["check"] == "prices"]
 
-    # The loop's Redis is not running, which is a problem of its own.
     loop_has()
     file, (status, detail) = found("--replace-expensive-nodes", status=1)
     assert file == ("ok", f"{path} gives 1 price")
@@ -68,6 +69,6 @@ def test_doctor_checks_the_file_and_the_nodes_with_the_loops_prices(world, datab
     assert found(status=1) == [("problem", f"{path}: line 2: the price '-1' is negative")]
 
     path.unlink()
-    assert found(status=1) == [("skipped", f"the loop's price file {path} can't be read here")]
+    assert found(status=0) == [("skipped", f"the loop's price file {path} can't be read here")]
     loop_has(prices=PriceList(*((PriceRow(Machine(node_group=group), 1.0),) for group in "ab")))
-    assert found("--replace-expensive-nodes", status=1) == [("ok", "every node has a price")]
+    assert found("--replace-expensive-nodes", status=0) == [("ok", "every node has a price")]
