@@ -24,6 +24,14 @@ from workers.engine import dispatch
 LOG_TAIL = 30_000
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_state_folder(tmp_path_factory):
+    """Code that is given no --state-dir must neither make nor find the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def _plane():
     with Plane(audit=True) as plane:
